@@ -1,0 +1,45 @@
+"""Fused channel attention for PyTorch: Triton kernels on GPUs, C++ kernels on CPUs."""
+
+from . import functional, reference
+from .backends.selection import backend_for, use_backend
+from .modules import (
+    CAG,
+    ECA,
+    FCA,
+    GCT,
+    GSACA,
+    GSAMLP,
+    MECA,
+    SRM,
+    ChannelAttention,
+    CLocal,
+    GlobalHierarchicalPool2d,
+    GSoP,
+    HierarchicalPool2d,
+    MixedEncoding,
+    SqueezeExcite,
+)
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CAG",
+    "ECA",
+    "FCA",
+    "GCT",
+    "GSACA",
+    "GSAMLP",
+    "MECA",
+    "SRM",
+    "CLocal",
+    "ChannelAttention",
+    "GSoP",
+    "GlobalHierarchicalPool2d",
+    "HierarchicalPool2d",
+    "MixedEncoding",
+    "SqueezeExcite",
+    "backend_for",
+    "functional",
+    "reference",
+    "use_backend",
+]

@@ -1,0 +1,1 @@
+"""Autograd for the kernels: cheap Functions for eager calls, registered operators for tracers."""

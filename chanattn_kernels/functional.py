@@ -1,0 +1,232 @@
+"""The fused ops.
+
+A map x has shape (N, C, H, W); mean and max pooling also take (N, C, L) and (N, C, D, H, W).
+It may be fp16, bf16, fp32 or fp64, channels-first or channels-last, and the result matches it.
+Weights may have any of these dtypes. Everything between x and the result is computed in fp32
+(fp64 for fp64).
+"""
+
+from collections.abc import Callable, Sequence
+
+from torch import Tensor
+
+from . import checks, dispatch
+from .dispatch import run
+from .ops import ALL_POOLS, DEFAULT_TAU, SCALE, Op
+
+__all__ = [
+    "channel_attention",
+    "channel_scale",
+    "clocal",
+    "eca",
+    "fca",
+    "global_hierarchical_pool",
+    "global_pool",
+    "grouped_linear",
+    "gsaca",
+    "gsamlp",
+    "meca",
+    "mixed_encoding",
+    "mixed_encoding_scale",
+    "smooth_max_pool2d",
+    "squeeze_excite",
+]
+
+_CLOCAL = Op("avg_max", "clocal", True)
+
+
+def global_hierarchical_pool(x: Tensor, tau: float = DEFAULT_TAU) -> Tensor:
+    """(N, C, H, W) to (N, C): the mean of the smooth maxima of 3×3 windows (stride 3, padding 1).
+
+    A window with maximum m has the value `m + τ·ln Σ exp((x − m)/τ)`, so tied maxima share its
+    gradient equally. τ lies in [1e-30, 1e30].
+    """
+    return run(Op("ghp", tau=tau), (x, None))
+
+
+def global_pool(x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7) -> Tensor:
+    """Any squeeze on its own.
+
+    "avg", "max" (ties share the gradient), "ghp", "energy" (Σx²) and "dct" (as in `fca`) give
+    (N, C). "avg_max" and "moments" (mean and unbiased variance) give (N, 2, C).
+    """
+    checks.choice("pool", pool, ALL_POOLS)
+    return run(Op(pool, tau=tau, grid=grid), (x, None))
+
+
+def smooth_max_pool2d(
+    x: Tensor,
+    kernel_size: int | Sequence[int],
+    stride: int | Sequence[int] | None = None,
+    padding: int | Sequence[int] = 0,
+    tau: float = DEFAULT_TAU,
+) -> Tensor:
+    """Like `max_pool2d`, with `m + τ·ln Σ exp((x − m)/τ)` for each window. Windows may overlap."""
+    return run(Op("window", tau=tau, window=checks.window(kernel_size, stride, padding)), (x, None))
+
+
+def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
+    """(N, G·in) to (N, G·out): group g is multiplied by `weight[g]`, of shape (out, in).
+
+    With `shuffle`, the result's channel `g·out + j` moves to `j·G + g`.
+    """
+    return run(Op(excite="grouped", shuffle=shuffle), (None, z, weight))
+
+
+def gsamlp(
+    z: Tensor,
+    theta: Tensor,
+    omega: Tensor,
+    w: Tensor,
+    *,
+    dropout: float = 0.2,
+    training: bool = False,
+) -> Tensor:
+    """(N, C) to logits (N, C). The weights have shape (G, C/G, C/G).
+
+    g = sigmoid(dropout(grouped(z, omega)))
+    logits = grouped(shuffle(z·(1 − g) + grouped(z, theta)·g), w)
+    """
+    return run(Op(excite="gsamlp", training=training, dropout=dropout), (None, z, theta, omega, w))
+
+
+def mixed_encoding(
+    z: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w3: Tensor,
+    theta: Tensor,
+    *,
+    fusion: str | Tensor = "random",
+    training: bool = False,
+) -> Tensor:
+    """(N, C) to a gate (N, C). `w1` and `w2` are (R, C), `w3` (C, R), `theta` (G, C/G, C/G).
+
+        u = sigmoid(w3 @ ((w2 @ z) · sigmoid(w1 @ z)))
+        v = sigmoid(grouped(z, theta))
+        gate = (1 − λ)·u + λ·v
+
+    `fusion` sets λ: "random" (a fair coin per call in training, else ½), "avg" (½), "mlp" (0),
+    "grouped" (1) or a tensor of one element. "mul" gives u·v.
+    """
+    name, blend = checks.fusion(fusion)
+    op = Op(excite="mixed", training=training, fusion=name)
+    return run(op, (None, z, w1, w2, w3, theta, blend))
+
+
+def mixed_encoding_scale(
+    x: Tensor,
+    z: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w3: Tensor,
+    theta: Tensor,
+    *,
+    fusion: str | Tensor = "random",
+    training: bool = False,
+) -> Tensor:
+    """`x · mixed_encoding(z)`, for a z of shape (N, C) that you pooled yourself."""
+    name, blend = checks.fusion(fusion)
+    op = Op("", "mixed", True, training=training, fusion=name)
+    return run(op, (x, z, w1, w2, w3, theta, blend))
+
+
+def channel_scale(x: Tensor, gate: Tensor) -> Tensor:
+    """`x · gate`, for a gate of shape (N, C) or (N, C, 1, 1)."""
+    return run(SCALE, (x, gate))
+
+
+def gsaca(
+    x: Tensor,
+    theta: Tensor,
+    omega: Tensor,
+    w: Tensor,
+    *,
+    pool: str = "ghp",
+    tau: float = DEFAULT_TAU,
+    dropout: float = 0.2,
+    training: bool = False,
+) -> Tensor:
+    """`x · sigmoid(gsamlp(pool(x)))`. `pool` is "ghp", "avg" or "max"."""
+    op = Op(checks.block_pool(pool), "gsamlp", True, tau, training, dropout)
+    return run(op, (x, None, theta, omega, w))
+
+
+def meca(
+    x: Tensor,
+    w1: Tensor,
+    w2: Tensor,
+    w3: Tensor,
+    theta: Tensor,
+    *,
+    pool: str = "ghp",
+    tau: float = DEFAULT_TAU,
+    fusion: str | Tensor = "random",
+    training: bool = False,
+) -> Tensor:
+    """`x · mixed_encoding(pool(x))`. `pool` is "ghp", "avg" or "max"."""
+    name, blend = checks.fusion(fusion)
+    op = Op(checks.block_pool(pool), "mixed", True, tau, training, fusion=name)
+    return run(op, (x, None, w1, w2, w3, theta, blend))
+
+
+def clocal(x: Tensor, mix: Tensor, mix_bias: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+    """The Channel Locality block. The weights have shapes (F, 2), (F,), (F, k) and (1,).
+
+    h[f, c] = mix[f, 0]·mean[c] + mix[f, 1]·max[c] + mix_bias[f]     (0 outside the channels)
+    y = x · sigmoid(bias + Σ taps[f, t]·h[f, c + t − ⌊(k − 1)/2⌋])
+    """
+    return run(_CLOCAL, (x, None, mix, mix_bias, taps, bias))
+
+
+def squeeze_excite(
+    x: Tensor,
+    w1: Tensor,
+    b1: Tensor | None,
+    w2: Tensor,
+    b2: Tensor | None,
+    *,
+    pool: str = "avg",
+    act: str = "relu",
+    gate: str = "sigmoid",
+    tau: float = DEFAULT_TAU,
+) -> Tensor:
+    """`x · gate(w2 @ act(w1 @ pool(x) + b1) + b2)`. The biases may be None.
+
+    `w1` is (R, C) and `w2` (C, R); weights of 1×1 convolutions are taken as they are. `act` is
+    "relu", "silu", "gelu", "hardswish" or "leaky_relu" (slope 0.01); `gate` is "sigmoid" or
+    "hardsigmoid".
+    """
+    op = Op(checks.block_pool(pool), "se", True, tau, act=act, gate=gate)
+    return run(op, (x, None, w1, b1, w2, b2))
+
+
+def eca(
+    x: Tensor, weight: Tensor, *, pool: str = "avg", gate: str = "sigmoid", tau: float = DEFAULT_TAU
+) -> Tensor:
+    """`x · gate(filter(pool(x)))`: a zero-padded filter, (k,) or (1, 1, k), along the channels."""
+    return run(Op(checks.block_pool(pool), "eca", True, tau, gate=gate), (x, None, weight))
+
+
+def fca(x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7) -> Tensor:
+    """Bias-free SE that pools channel c with 2-D DCT basis number ⌊16c/C⌋ of FcaNet's sixteen.
+
+    The map is first average-pooled to `grid` × `grid` cells, with `grid` at least 7.
+    """
+    return run(Op("dct", "se", True, grid=grid), (x, None, w1, None, w2, None))
+
+
+def channel_attention(
+    x: Tensor,
+    excite: Callable[[Tensor], Tensor],
+    *,
+    pool: str = "avg",
+    tau: float = DEFAULT_TAU,
+    grid: int = 7,
+) -> Tensor:
+    """`x · excite(global_pool(x, pool))`, with the gradient of x written in one pass.
+
+    `excite` gets the pooled vector in fp32 (fp64 for fp64) and returns a gate for `channel_scale`.
+    """
+    checks.choice("pool", pool, ALL_POOLS)
+    return dispatch.run_around(Op(pool, tau=tau, grid=grid, wide=True), x, excite)
