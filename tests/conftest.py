@@ -1,0 +1,66 @@
+"""One suite for all back ends. Triton runs on the GPU if there is one, else in its interpreter."""
+
+import os
+
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+import chanattn_kernels as ck
+from tests.support.cases import HAS_GPU, device_of
+
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"
+    from tests.support import interpreter
+
+    interpreter.install()
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)  # The other workers have the other cores.
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not HAS_GPU:
+            item.add_marker(pytest.mark.skip(reason="needs a GPU"))
+
+
+def pytest_terminal_summary(terminalreporter):
+    if HAS_GPU:
+        terminalreporter.write_line(f"Triton kernels ran on {torch.cuda.get_device_name()}.")
+    else:
+        terminalreporter.write_line(
+            "No GPU: Triton kernels were only interpreted on the CPU and compiled, not run on a card."
+        )
+
+
+@pytest.fixture(autouse=True)
+def _seeded_with_poisoned_allocations():
+    """Deterministic mode fills fresh tensors with NaN, so an element that no kernel wrote shows."""
+    torch.manual_seed(0)
+    torch.use_deterministic_algorithms(True, warn_only=True)
+    yield
+    torch.use_deterministic_algorithms(False)
+
+
+@pytest.fixture(params=["cpp", "triton"])
+def kernels(request):
+    """Runs the test on each kernel back end, and gives the device for its tensors."""
+    with ck.use_backend(request.param):
+        yield device_of(request.param)
+
+
+@pytest.fixture(params=["cpp", "triton", "reference"])
+def backend(request):
+    """Like `kernels`, with the reference too."""
+    with ck.use_backend(request.param):
+        yield device_of(request.param)
