@@ -2,6 +2,7 @@
 
 from . import functional, reference
 from .backends.selection import backend_for, use_backend
+from .convert import register_block, replace_attention
 from .modules import (
     CAG,
     ECA,
@@ -41,5 +42,7 @@ __all__ = [
     "backend_for",
     "functional",
     "reference",
+    "register_block",
+    "replace_attention",
     "use_backend",
 ]
