@@ -2,7 +2,7 @@
 
 from . import functional, reference
 from .backends.selection import backend_for, use_backend
-from .convert import register_block, replace_attention
+from .convert import accelerate, register_block, replace_attention, restore
 from .modules import (
     CAG,
     ECA,
@@ -39,10 +39,12 @@ __all__ = [
     "HierarchicalPool2d",
     "MixedEncoding",
     "SqueezeExcite",
+    "accelerate",
     "backend_for",
     "functional",
     "reference",
     "register_block",
     "replace_attention",
+    "restore",
     "use_backend",
 ]

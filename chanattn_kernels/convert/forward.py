@@ -1,0 +1,118 @@
+"""An accelerated block's forward: one fused op, or fused passes around its own layers."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import checks, functional, layout, torch_private
+from . import layers, module_private
+from .recipe import Recipe
+
+_HALF_DTYPES = (torch.float16, torch.bfloat16)
+
+
+def fused_forward(block: nn.Module, recipe: Recipe, x: Any) -> Tensor | None:
+    """The block's result, or None where only its stock `forward` is sure to give it."""
+    if not _is_ordinary_map(x) or module_private.has_global_hooks():
+        return None
+    dims = layers.spatial_dims(block, recipe)
+    if dims is None or x.dim() != dims + 2 or recipe.obstacle(block):
+        return None
+    if module_private.has_legacy_backward_hook(block):
+        return None
+    if not layout.is_dense(channels_first(recipe, x)):
+        return None  # A copy would cost what fusing saves, and change the result's strides.
+    fusion = layers.find_fusion(block, recipe, dims)
+    if fusion is None or _is_promoted_by_autocast(x):
+        return around_own_layers(block, recipe, x)
+    return as_one_op(fusion, recipe, x)
+
+
+def as_one_op(fusion: layers.Fusion, recipe: Recipe, x: Tensor) -> Tensor:
+    return _in_stock_order(recipe, layers.run_fusion(fusion, channels_first(recipe, x)))
+
+
+def around_own_layers(block: nn.Module, recipe: Recipe, x: Tensor) -> Tensor:
+    """Fuses the passes over the map, and calls the layers with the shapes that they always get."""
+    x = channels_first(recipe, x)
+    batch, channels = x.shape[:2]
+    ones = (1,) * (x.dim() - 2)
+    shape = {
+        "map": (batch, channels, *ones),
+        "flat": (batch, channels),
+        "row": (batch, 1, channels),
+        "last": (batch, *ones, channels),
+    }[recipe.pooled_shape]
+    uses_max, adds_input = recipe.uses_max(block), recipe.adds_input(block)
+    irregular_gates = []
+
+    def excite(z: Tensor) -> Tensor:
+        pooled = [part.to(x.dtype).reshape(shape) for part in (z.unbind(1) if uses_max else [z])]
+        gate = _own_gate(block, recipe, pooled)
+        if not _is_regular_gate(gate, shape, x):
+            irregular_gates.append(gate)
+            return x.new_ones(batch, channels)
+        gate = gate if recipe.pooled_shape == "map" else gate.reshape(batch, channels)
+        return gate.to(z.dtype) + 1 if adds_input else gate
+
+    if recipe.squeeze:
+        y = functional.channel_scale(x, excite(recipe.squeeze(block, x)))
+    else:
+        y = functional.channel_attention(x, excite, pool="avg_max" if uses_max else "avg")
+    y = _in_stock_order(recipe, y)
+    for gate in irregular_gates:  # y is x so far; PyTorch broadcasts and promotes as it did before.
+        if recipe.pooled_shape in ("flat", "row"):
+            gate = gate.reshape(batch, -1, *ones)
+        y = y * gate + y if adds_input else y * gate
+    return y
+
+
+def channels_first(recipe: Recipe, x: Tensor) -> Tensor:
+    return x.movedim(-1, 1) if recipe.pooled_shape == "last" else x
+
+
+def _in_stock_order(recipe: Recipe, y: Tensor) -> Tensor:
+    return y.movedim(1, -1) if recipe.pooled_shape == "last" else y
+
+
+def _own_gate(block: nn.Module, recipe: Recipe, pooled: list[Tensor]) -> Any:
+    if recipe.excite:
+        return recipe.excite(block, *pooled)
+    z = pooled[0] if len(pooled) == 1 else torch.lerp(pooled[0], pooled[1], 0.5)
+    for name in recipe.layers:
+        layer = module_private.child(block, name)
+        for step in layer if type(layer) is nn.ModuleList else [layer]:
+            z = z if step is None else step(z)
+    return z
+
+
+def _is_ordinary_map(x: Any) -> bool:
+    """Recorders get the stock operators, so an exported graph is the stock model's."""
+    return (
+        torch_private.is_plain(x)
+        and not (torch.jit.is_tracing() or torch.compiler.is_exporting())
+        and x.dtype in checks.DTYPES
+        and (x.is_cuda or x.is_cpu)
+        and x.layout == torch.strided
+        and not x.is_nested
+        and x.numel() > 0
+    )
+
+
+def _is_regular_gate(gate: Any, shape: tuple[int, ...], x: Tensor) -> bool:
+    return (
+        torch_private.is_plain(gate)
+        and gate.shape == shape
+        and gate.dtype in checks.DTYPES
+        and gate.device == x.device
+        and (gate.dtype == x.dtype or gate.element_size() < x.element_size())
+    )
+
+
+def _is_promoted_by_autocast(x: Tensor) -> bool:
+    """An fp16 map times a bf16 gate, or the other way round, is fp32."""
+    if x.dtype not in _HALF_DTYPES:
+        return False
+    device = "cuda" if x.is_cuda else "cpu"
+    return torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) != x.dtype

@@ -1,0 +1,73 @@
+"""The private parts of `nn.Module` that conversion uses. A test pins each one."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from torch.nn.modules import module as torch_module
+
+_BLANK_STATE = vars(nn.Module())
+
+
+def has_global_hooks() -> bool:
+    return bool(
+        torch_module._global_forward_hooks
+        or torch_module._global_forward_pre_hooks
+        or torch_module._global_backward_hooks
+        or torch_module._global_backward_pre_hooks
+    )
+
+
+def is_customised(layer: nn.Module) -> bool:
+    """Whether calling the layer does more than its class's `forward`."""
+    return bool(
+        layer._forward_hooks
+        or layer._forward_pre_hooks
+        or layer._backward_hooks
+        or layer._backward_pre_hooks
+        or "forward" in layer.__dict__
+    )
+
+
+def has_legacy_backward_hook(block: nn.Module) -> bool:
+    """Such a hook sees the gradients of the block's last operator, whichever that is."""
+    return bool(block._backward_hooks) and not block._is_full_backward_hook
+
+
+def child(module: nn.Module, name: str) -> Any:
+    """`getattr`, several times as fast for a submodule."""
+    found = module._modules.get(name)
+    return getattr(module, name) if found is None else found
+
+
+def members(container: nn.Module) -> list[Any]:
+    """A `Sequential`'s layers, repeats included."""
+    return list(container._modules.values())
+
+
+def weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
+    own = layer._parameters
+    if "weight" in own and "bias" in own:
+        return own["weight"], own["bias"]
+    return layer.weight, layer.bias  # Replicas and FSDP hold plain attributes.
+
+
+def bare_copy(module: nn.Module, convert: Callable[[Any, bool], Any]) -> nn.Module:
+    """A copy with no hooks and no instance `forward`; attributes go through `convert`.
+
+    Its second argument says whether the value is a buffer.
+    """
+    twin = object.__new__(type(module))
+    nn.Module.__init__(twin)
+    for name, value in vars(module).items():
+        if name not in _BLANK_STATE and name not in ("forward", "_compiled_call_impl"):
+            vars(twin)[name] = convert(value, False)
+    for table in ("_parameters", "_buffers", "_modules"):
+        for name, value in getattr(module, table).items():
+            getattr(twin, table)[name] = convert(value, table == "_buffers")
+    return twin
+
+
+def divert_calls(module: nn.Module, function: Callable[..., Tensor]) -> None:
+    """Makes `module(...)` call `function`, past all hooks, global ones too."""
+    module._compiled_call_impl = function
