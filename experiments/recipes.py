@@ -64,10 +64,10 @@ RECIPES = {
         augmentation="none",
         optimizer="adam",
         learning_rate=0.01,
-        batch_size=128,
+        batch_size=64,
         epochs=3,
         schedule="linear",
         warmup=0.1,
-        train_images=20_000,
+        train_images=30_000,
     ),
 }

@@ -24,10 +24,13 @@ def load_folder(folder: Path, recipe: Recipe) -> Data:
     """Takes `folder/train/CLASS` beside `folder/val/CLASS`, or `folder/CLASS`."""
     parts = {path.name.lower(): path for path in _visible(folder) if path.is_dir()}
     test_folder = next((parts[name] for name in TEST_FOLDERS if name in parts), None)
-    if test_folder and parts.keys() <= set(TEST_FOLDERS):
-        raise ExperimentError(f"{folder} has {test_folder.name} but no folder named train")
-    # "train" may also be one class among vehicles.
-    is_split = "train" in parts and (test_folder is not None or len(parts) == 1)
+    # A folder of these names with no folders in it is a class: trains are vehicles too.
+    is_split = "train" in parts and _has_folders(parts["train"])
+    if not is_split and test_folder and ("train" in parts or _has_folders(test_folder)):
+        raise ExperimentError(
+            f"{folder} has {test_folder.name}, so it needs a folder named train with a folder "
+            "for each class"
+        )
     train_folder = parts["train"] if is_split else folder
     train = _files_by_class(train_folder)
     if len(train) < 2:
@@ -37,13 +40,13 @@ def load_folder(folder: Path, recipe: Recipe) -> Data:
         )
     if is_split and test_folder:
         test = _files_by_class(test_folder)
-        if not test or test.keys() - train.keys():
+        if not test:
             raise ExperimentError(
-                f"{test_folder} must hold folders named as the classes in {train_folder}; "
-                f"its others are {sorted(test.keys() - train.keys())}"
-                if test
-                else f"{test_folder} has no class folders, so its images have no labels"
+                f"{test_folder} has no class folders, so its images have no labels. To hold out "
+                f"training images instead, pass --data {train_folder}"
             )
+        if unknown := sorted(test.keys() - train.keys()):
+            raise ExperimentError(f"{test_folder} has classes that {train_folder} lacks: {unknown}")
     else:
         train, test = _hold_out(train)
     classes = list(train)
@@ -65,6 +68,10 @@ def _visible(folder: Path) -> list[Path]:
         for path in folder.iterdir()
         if not path.name.startswith(".") and path.name.lower() not in _SYSTEM_NAMES
     )
+
+
+def _has_folders(folder: Path) -> bool:
+    return any(path.is_dir() for path in _visible(folder))
 
 
 def _files_below(folder: Path) -> list[Path]:

@@ -34,7 +34,7 @@ def resnet50_half(classes: int, image_size: int) -> nn.Module:
 def ssdlite320(classes: int, image_size: int) -> nn.Module:
     model = ssdlite320_mobilenet_v3_large(num_classes=classes, weights_backbone=None)
     model.transform.fixed_size = (image_size, image_size)
-    return model
+    return _with_fp32_boxes(model)
 
 
 def retinanet(classes: int, image_size: int) -> nn.Module:
@@ -45,7 +45,16 @@ def retinanet(classes: int, image_size: int) -> nn.Module:
         out_channels=256,
         extra_blocks=LastLevelP6P7(256, 256),
     )
-    return RetinaNet(backbone, classes, min_size=image_size, max_size=image_size)
+    return _with_fp32_boxes(RetinaNet(backbone, classes, min_size=image_size, max_size=image_size))
+
+
+def _with_fp32_boxes(detector: nn.Module) -> nn.Module:
+    """Anchors and boxes take the dtype of these outputs, and bf16 rounds them to whole pixels."""
+    for part in ("backbone", "head"):
+        detector.get_submodule(part).register_forward_hook(
+            lambda module, inputs, outputs: {name: each.float() for name, each in outputs.items()}
+        )
+    return detector
 
 
 def _half_width_resnet50(classes: int) -> nn.Module:
