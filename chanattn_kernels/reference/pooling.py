@@ -64,7 +64,7 @@ def dct_profiles(like: Tensor, axis: int, length: int, grid: int) -> Tensor:
     """(16, length): adaptive average pooling to the grid, folded into each orthonormal cosine."""
     cosines = [
         [
-            math.cos(math.pi * frequency * (grid // 7) * (cell + 0.5) / grid)
+            _cosine(frequency * (grid // 7) * (2 * cell + 1), grid)
             * math.sqrt((2 if frequency else 1) / grid)
             for cell in range(grid)
         ]
@@ -102,6 +102,12 @@ def squeeze(x: Tensor, pool: str, tau: float = DEFAULT_TAU, grid: int = 7) -> Te
     if pool == "dct":
         return (x * dct_weights(x, x.shape[1], x.shape[2], x.shape[3], grid)).sum((2, 3))
     raise ValueError(f"pool {pool!r} is unknown")
+
+
+def _cosine(steps: int, quarter: int) -> float:
+    """cos(π/2 · steps/quarter). Its zeros and symmetries are exact, so every dtype has the same."""
+    folded = abs((steps + 2 * quarter) % (4 * quarter) - 2 * quarter)
+    return math.sin(math.pi / 2 * (quarter - folded) / quarter)
 
 
 def _ones_plane(x: Tensor) -> Tensor:

@@ -43,8 +43,8 @@ def find_errors(
         if not ((found == expected) | (found.isnan() & expected.isnan())).all():
             errors.append(f"{name}: NaN or infinity is missing or misplaced")
         size = max(_largest(tensor) for tensor in (exact, *others))
-        kind = torch.finfo(got.dtype)
-        units = kind.eps / torch.finfo(same.dtype).eps
+        kind = torch.finfo(torch.float32 if dtype == torch.float64 and not is_double else dtype)
+        units = kind.eps / torch.finfo(torch.float32).eps if is_double else 1
         allowed = 2 * units * _largest(same - exact) + _rounding(kind, size)
         error = (got - exact)[finite].abs().max().item() if finite.any() else 0.0
         if not error <= allowed:

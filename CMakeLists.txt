@@ -1,0 +1,43 @@
+cmake_minimum_required(VERSION 3.20)
+project(chanattn_kernels LANGUAGES NONE)
+
+# With no suitable compiler the package installs without its CPU kernels. A compile error still fails.
+include(CheckLanguage)
+check_language(CXX)
+if(CMAKE_CXX_COMPILER)
+  enable_language(CXX)
+endif()
+if(MSVC OR NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
+  message(WARNING "Neither GCC nor Clang was found: the CPU kernels will not be built.")
+  return()
+endif()
+
+option(CHANATTN_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(pybind11 CONFIG REQUIRED)
+find_package(OpenMP COMPONENTS CXX)
+
+# One module for each instruction set, so that the linker cannot mix their inline functions.
+function(add_kernels name)
+  pybind11_add_module(${name} NO_EXTRAS csrc/module.cpp)
+  target_include_directories(${name} PRIVATE csrc)
+  target_compile_features(${name} PRIVATE cxx_std_17)
+  target_compile_definitions(${name} PRIVATE MODULE_NAME=${name})
+  target_compile_options(${name} PRIVATE -O2 -Wno-psabi -Wno-ignored-attributes ${ARGN})
+  if(OpenMP_CXX_FOUND)
+    target_link_libraries(${name} PRIVATE OpenMP::OpenMP_CXX)
+  endif()
+  if(CHANATTN_SANITIZE)
+    set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+    target_compile_options(${name} PRIVATE ${sanitizers} -O1)
+    target_link_options(${name} PRIVATE ${sanitizers})
+  endif()
+  install(TARGETS ${name} DESTINATION chanattn_kernels/backends/cpp)
+endfunction()
+
+add_kernels(_baseline)
+# The sanitizers cannot see masked loads, which only the baseline does without.
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CHANATTN_SANITIZE)
+  add_kernels(_avx2 -mavx2 -mfma -mf16c)
+  add_kernels(_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2)
+endif()

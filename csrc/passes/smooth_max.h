@@ -1,0 +1,80 @@
+// The smooth maximum of a window, and its gradient (Eq. 3 and 4).
+//
+// A window type provides `each(f)`, which calls f(tap, x) for its vectors, and `across<Fold>(v)`,
+// which folds the lanes of v that belong to one window.
+#pragma once
+
+#include "call.h"
+#include "simd/functions.h"
+
+namespace chanattn {
+
+// Out of line, since at the default τ it is almost never called.
+template <class V>
+__attribute__((noinline)) V smooth_max_term(V x, V peak, Lane<V> tau) {
+  return exp(x == peak ? V{} : (x - peak) / tau);  // The comparison lets infinities tie.
+}
+
+template <class A>
+class SmoothMax {
+  using V = Vec<A>;
+
+ public:
+  explicit SmoothMax(const Settings& settings)
+      : tau_(A(settings.tau)), reach_(tau_ * kUnderflow), hard_(settings.hard_max) {}
+
+  template <class W>
+  INLINE V value(const W& window) const {
+    const V peak = peak_of(window);
+    return hard_ ? peak : peak + tau_ * log(total_of(window, peak));
+  }
+
+  // Calls emit(tap, gradient) for each tap, where `dvalue` is the gradient of the window's value.
+  template <class W, class Emit>
+  INLINE void gradient(const W& window, V dvalue, Emit&& emit) const {
+    const V peak = peak_of(window);
+    V ties{}, runner_up = splat(-kInfinity<A>);
+    window.each([&](auto, V x) LAMBDA {
+      const auto is_peak = x == peak;
+      ties = is_peak ? ties + 1 : ties;
+      runner_up = is_peak ? runner_up : (x > runner_up ? x : runner_up);
+    });
+    if (__builtin_expect(any_less(peak - runner_up, splat(reach_)), 0)) {
+      const V unit = dvalue / total_of(window, peak);
+      window.each([&](auto tap, V x) LAMBDA { emit(tap, smooth_max_term(x, peak, tau_) * unit); });
+    } else {  // Every term is exactly 1 or 0. A NaN must still reach the whole window.
+      const V share = dvalue / window.template across<Add>(ties), none = share * 0;
+      window.each([&](auto tap, V x) LAMBDA { emit(tap, x == peak ? share : none); });
+    }
+  }
+
+ private:
+  static constexpr A kUnderflow = sizeof(A) == 4 ? 88 : 746;  // exp(−this) is 0.
+
+  template <class W>
+  INLINE V peak_of(const W& window) const {
+    V peak = splat(-kInfinity<A>);
+    window.each([&](auto, V x) LAMBDA { peak = Max::of(peak, x); });
+    return window.template across<Max>(peak);
+  }
+
+  template <class W>
+  INLINE V total_of(const W& window, V peak) const {
+    V total{};
+    window.each([&](auto, V x) LAMBDA { total += smooth_max_term(x, peak, tau_); });
+    return window.template across<Add>(total);
+  }
+
+  A tau_, reach_;
+  bool hard_;
+};
+
+// For windows whose lanes are separate channels.
+struct SeparateLanes {
+  template <class Fold, class V>
+  INLINE V across(V v) const {
+    return v;
+  }
+};
+
+}  // namespace chanattn
