@@ -9,11 +9,14 @@ from .. import checks, functional, layout, torch_private
 from . import layers, module_private
 from .recipe import Recipe
 
+# Around a block's own layers there are two ops, whose host time a smaller map does not repay.
+FEWEST_ELEMENTS_TO_SPLIT = 2**19
+
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 
 
 def fused_forward(block: nn.Module, recipe: Recipe, x: Any) -> Tensor | None:
-    """The block's result, or None where only its stock `forward` is sure to give it."""
+    """The block's result, or None where its stock `forward` is safer or faster."""
     if not _is_ordinary_map(x) or module_private.has_global_hooks():
         return None
     dims = layers.spatial_dims(block, recipe)
@@ -21,21 +24,21 @@ def fused_forward(block: nn.Module, recipe: Recipe, x: Any) -> Tensor | None:
         return None
     if module_private.has_legacy_backward_hook(block):
         return None
-    if not layout.is_dense(channels_first(recipe, x)):
+    fusion = None if _is_promoted_by_autocast(x) else layers.find_fusion(block, recipe, dims)
+    if fusion is None and not _is_worth_splitting(block, recipe, x):
+        return None
+    if not layout.is_dense(_channels_first(recipe, x)):
         return None  # A copy would cost what fusing saves, and change the result's strides.
-    fusion = layers.find_fusion(block, recipe, dims)
-    if fusion is None or _is_promoted_by_autocast(x):
-        return around_own_layers(block, recipe, x)
-    return as_one_op(fusion, recipe, x)
+    return as_one_op(fusion, recipe, x) if fusion else around_own_layers(block, recipe, x)
 
 
 def as_one_op(fusion: layers.Fusion, recipe: Recipe, x: Tensor) -> Tensor:
-    return _in_stock_order(recipe, layers.run_fusion(fusion, channels_first(recipe, x)))
+    return _in_stock_order(recipe, layers.run_fusion(fusion, _channels_first(recipe, x)))
 
 
 def around_own_layers(block: nn.Module, recipe: Recipe, x: Tensor) -> Tensor:
     """Fuses the passes over the map, and calls the layers with the shapes that they always get."""
-    x = channels_first(recipe, x)
+    x = _channels_first(recipe, x)
     batch, channels = x.shape[:2]
     ones = (1,) * (x.dim() - 2)
     shape = {
@@ -68,7 +71,7 @@ def around_own_layers(block: nn.Module, recipe: Recipe, x: Tensor) -> Tensor:
     return y
 
 
-def channels_first(recipe: Recipe, x: Tensor) -> Tensor:
+def _channels_first(recipe: Recipe, x: Tensor) -> Tensor:
     return x.movedim(-1, 1) if recipe.pooled_shape == "last" else x
 
 
@@ -91,13 +94,28 @@ def _is_ordinary_map(x: Any) -> bool:
     """Recorders get the stock operators, so an exported graph is the stock model's."""
     return (
         torch_private.is_plain(x)
-        and not (torch.jit.is_tracing() or torch.compiler.is_exporting())
+        and not (torch.jit.is_tracing() or _is_exporting())
         and x.dtype in checks.DTYPES
         and (x.is_cuda or x.is_cpu)
         and x.layout == torch.strided
         and not x.is_nested
         and x.numel() > 0
     )
+
+
+@torch_private.constant_when_compiled
+def _is_exporting() -> bool:
+    """Run, not traced: torch 2.11's compiler takes `is_exporting()` for True in every graph."""
+    return torch.compiler.is_exporting()
+
+
+def _is_worth_splitting(block: nn.Module, recipe: Recipe, x: Tensor) -> bool:
+    # Under torch.compile, a test of the size would recompile a dynamic graph.
+    if not torch.compiler.is_compiling() and x.numel() < FEWEST_ELEMENTS_TO_SPLIT:
+        return False
+    # A mean and a product take PyTorch no more passes than us; the saving is in their backward.
+    has_backward = x.requires_grad and torch.is_grad_enabled()
+    return has_backward or recipe.uses_max(block) or recipe.squeeze is not None
 
 
 def _is_regular_gate(gate: Any, shape: tuple[int, ...], x: Tensor) -> bool:

@@ -98,7 +98,7 @@ def test_block_keeps_its_function(path, args, options, size, status):
             y = assert_same_function(stock.train(training), fast.train(training), layout)
             assert y.stride() == stock(layout).stride()
             fast(layout)  # As many calls, for the running statistics.
-    assert uses_kernels(fast(x)) == (status != ALONE)
+    assert uses_kernels(fast(x.requires_grad_())) == (status != ALONE)
     torch.testing.assert_close(fast.state_dict(), stock.state_dict())
 
 

@@ -105,6 +105,15 @@ def test_changes_to_a_block_take_effect(name, when):
     assert uses_kernels(assert_same_function(stock, fast)) == (name in KEEP_KERNELS)
 
 
+def test_own_layers_get_fused_passes_only_where_that_pays(monkeypatch):
+    monkeypatch.undo()
+    _, fast = twins(SqueezeExcitation(C, 4, activation=nn.ELU))
+    large = torch.randn(2, C, 128, 128)
+    assert uses_kernels(fast(large.clone().requires_grad_()))
+    assert not uses_kernels(fast(large[:1].clone().requires_grad_()))
+    assert not uses_kernels(fast(large))
+
+
 def test_options_changed_after_the_swap_take_effect():
     stock, fast = twins(network(SEModule(C)))
     stock[1].add_maxpool = fast[1].add_maxpool = True
@@ -113,7 +122,7 @@ def test_options_changed_after_the_swap_take_effect():
 
 @pytest.mark.parametrize("make", [SEModule, EcaModule, SqueezeExciteCl])
 def test_hooks_see_what_they_saw_before(make):
-    x, seen = feature_map(5, C), []
+    x, seen = feature_map(5, C).requires_grad_(), []
     for model in twins(make(C).double()):
         seen.append([])
         for layer in model.children():
@@ -246,9 +255,10 @@ def test_a_quantized_network_still_runs():
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
 def test_autocast_gives_the_stock_dtype(dtype, autocast, act):
     stock, fast = twins(SqueezeExcitation(C, 4, activation=act))
-    x = feature_map(dtype=dtype)
+    x = feature_map(dtype=dtype).requires_grad_()
     with torch.autocast("cpu", autocast):
         expected, found = stock(x), fast(x)
+    assert uses_kernels(found)
     assert found.dtype == expected.dtype
     exact = stock.double()(x.double())
     assert (found - exact).abs().max() <= 2 * (expected - exact).abs().max()
