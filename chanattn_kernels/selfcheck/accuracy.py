@@ -4,10 +4,11 @@ Against the reference in fp64, the error of each output and gradient is at most 
 reference in the same dtype, plus `ROUNDING_UNITS` units of rounding.
 """
 
+import copy
 from collections.abc import Callable, Sequence
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from ..backends.selection import use_backend
 
@@ -50,6 +51,19 @@ def find_errors(
         if not error <= allowed:
             errors.append(f"{name}: error {error:.3g}, allowed {allowed:.3g}, size {size:.3g}")
     return errors
+
+
+def as_function(module: nn.Module) -> tuple[Function, list[Tensor]]:
+    """The module as a function of its inputs and then its parameters, and those parameters."""
+    names = [name for name, _ in module.named_parameters()]
+
+    def function(*tensors: Tensor) -> Tensor:
+        split = len(tensors) - len(names)
+        twin = copy.deepcopy(module).to(tensors[-1].dtype)  # Its buffers take the weights' dtype.
+        weights = dict(zip(names, tensors[split:], strict=True))
+        return torch.func.functional_call(twin, weights, tensors[:split])
+
+    return function, list(module.parameters())
 
 
 def _rounding(kind: torch.finfo, size: float) -> float:

@@ -1,0 +1,126 @@
+"""Every public op and module as something to time, with its plain form and other libraries' blocks."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import timm.layers
+import torch
+import torch.nn.functional as F
+import torchvision
+from torch import Tensor, nn
+
+import chanattn_kernels as ck
+from chanattn_kernels import functional
+from chanattn_kernels.selfcheck import peers
+
+from .cases import Shape
+
+
+class Subject(NamedTuple):
+    """`takes` lists the module's inputs: x for the map, z for a vector. `passes` is the least number
+    of reads and writes of the map, forward and backward."""
+
+    build: Callable[[Shape], nn.Module]
+    takes: str = "x"
+    passes: tuple[int, int] = (2, 3)
+
+
+class Function(nn.Module):
+    """An op that has no module of its own, beside its plain form. Both get `owner` first."""
+
+    def __init__(
+        self, ours: Callable[..., Tensor], plain: Callable[..., Tensor], owner: nn.Module | None = None
+    ) -> None:
+        super().__init__()
+        self.ours, self.plain, self.owner = ours, plain, owner
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.ours(self.owner, *inputs)
+
+
+def plain_form(module: nn.Module) -> Callable[..., Tensor]:
+    if isinstance(module, Function):
+        plain, owner = module.plain, module.owner
+        return lambda *inputs: plain(owner, *inputs)
+    return peers.plain_form(module)
+
+
+def library_blocks(module: nn.Module) -> dict[str, nn.Module]:
+    """The same block from torchvision and timm, with the same weights."""
+    blocks: dict[str, nn.Module] = {}
+    if isinstance(module, ck.SqueezeExcite):
+        channels, hidden = module.channels, module.rd_channels
+        blocks["torchvision"] = torchvision.ops.SqueezeExcitation(channels, hidden)
+        blocks["timm"] = timm.layers.SEModule(channels, rd_channels=hidden)
+    elif isinstance(module, ck.ECA):
+        blocks["timm"] = timm.layers.EcaModule(kernel_size=module.kernel_size)
+    for block in blocks.values():
+        for theirs, ours in zip(block.parameters(), module.parameters(), strict=True):
+            theirs.data = ours.detach().clone().view(theirs.shape)
+    return blocks
+
+
+def _mixed(kind: type[ck.MixedEncoding], shape: Shape) -> nn.Module:
+    return kind(shape.channels, rd_channels=max(1, shape.hidden // 2))
+
+
+def _own_excitation(shape: Shape) -> nn.Module:
+    first, second = nn.Linear(shape.channels, shape.hidden), nn.Linear(shape.hidden, shape.channels)
+    return ck.ChannelAttention(nn.Sequential(first, nn.Tanh(), second, nn.Sigmoid()))
+
+
+def _grouped_linear(shape: Shape) -> nn.Module:
+    owner = ck.GSAMLP(shape.channels)
+    del owner.omega, owner.w
+    return Function(
+        lambda m, z: functional.grouped_linear(z, m.theta, shuffle=True),
+        lambda m, z: peers.grouped(z, m.theta).permute(1, 2, 0).flatten(1),
+        owner,
+    )
+
+
+def _mixed_encoding_scale(shape: Shape) -> nn.Module:
+    return Function(
+        lambda m, x, z: functional.mixed_encoding_scale(x, z, m.w1, m.w2, m.w3, m.theta, training=m.training),
+        lambda m, x, z: peers.scale(x, peers.mixed_encoding(m, z)),
+        _mixed(ck.MixedEncoding, shape),
+    )
+
+
+def _channel_scale(_: Shape) -> nn.Module:
+    return Function(lambda _, x, z: functional.channel_scale(x, z), lambda _, x, z: peers.scale(x, z))
+
+
+def _smooth_max(_: Shape) -> nn.Module:
+    return Function(lambda _, x: functional.smooth_max_pool2d(x, 3, 2, 1), lambda _, x: F.max_pool2d(x, 3, 2, 1))
+
+
+def _global_pool(_: Shape) -> nn.Module:
+    return Function(lambda _, x: functional.global_pool(x, "avg"), lambda _, x: torch.mean(x, (2, 3)))
+
+
+MAIN = {
+    "GSACA": Subject(lambda s: ck.GSACA(s.channels)),
+    "MECA": Subject(lambda s: _mixed(ck.MECA, s)),
+    "SE": Subject(lambda s: ck.SqueezeExcite(s.channels, rd_channels=s.hidden)),
+    "ECA": Subject(lambda s: ck.ECA(s.channels)),
+    "C-Local": Subject(lambda s: ck.CLocal(s.channels)),
+    "GHP": Subject(lambda s: ck.GlobalHierarchicalPool2d(), passes=(1, 2)),
+}
+OTHERS = {
+    "SRM": Subject(lambda s: ck.SRM(s.channels)),
+    "GCT": Subject(lambda s: ck.GCT(s.channels)),
+    "FCA": Subject(lambda s: ck.FCA(s.channels, rd_channels=s.hidden)),
+    "CAG": Subject(lambda s: ck.CAG(s.channels)),
+    "GSoP": Subject(lambda s: ck.GSoP(s.channels, rd_channels=s.hidden)),
+    "ChannelAttention": Subject(_own_excitation),
+    "HierarchicalPool2d": Subject(lambda s: ck.HierarchicalPool2d(3, 2, 1), passes=(1, 2)),
+    "GSAMLP": Subject(lambda s: ck.GSAMLP(s.channels), "z", (0, 0)),
+    "MixedEncoding": Subject(lambda s: _mixed(ck.MixedEncoding, s), "z", (0, 0)),
+    "grouped_linear": Subject(_grouped_linear, "z", (0, 0)),
+    "mixed_encoding_scale": Subject(_mixed_encoding_scale, "xz"),
+    "channel_scale": Subject(_channel_scale, "xz"),
+    "smooth_max_pool2d": Subject(_smooth_max, passes=(1, 2)),
+    "global_pool": Subject(_global_pool, passes=(1, 1)),
+}
+SUBJECTS = MAIN | OTHERS

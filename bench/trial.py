@@ -1,0 +1,186 @@
+"""One subject on one case: its contenders, checked and then timed."""
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import onnxruntime
+import torch
+from torch import Tensor, nn
+
+from chanattn_kernels.selfcheck import accuracy, timing
+from chanattn_kernels.selfcheck.timing import Step
+
+from . import subjects
+from .cases import Case
+
+CHECKED_SAMPLES = 2
+COMPILED = ("ours compiled", "compiled", "max-autotune")
+
+
+class Trial(NamedTuple):
+    """`mode` is "train" (forward plus backward), "infer", or "autocast" (train, fp32 weights)."""
+
+    subject: str
+    case: Case
+    mode: str
+    all_peers: bool = False
+    max_autotune: bool = False
+
+
+class Contest:
+    """Ours and its peers on the same inputs and weights. Contenders named "ours…" are ours."""
+
+    def __init__(self, trial: Trial, device: torch.device) -> None:
+        torch.manual_seed(0)
+        self.trial, self.device = trial, device
+        self.subject = subjects.SUBJECTS[trial.subject]
+        self.trains = trial.mode != "infer"
+        self.dtype = getattr(torch, trial.case.dtype)
+        self.module = self.subject.build(trial.case.shape)
+        self.module.to(device, torch.float32 if trial.mode == "autocast" else self.dtype)
+        # A BatchNorm over the batch cannot train on one sample.
+        has_norm = any(isinstance(layer, nn.BatchNorm1d) for layer in self.module.modules())
+        self.module.train(self.trains and not (has_norm and trial.case.batch == 1))
+        self.inputs = [self._inputs() for _ in range(self._buffer_count())]
+        self.functions: dict[str, Callable[..., Tensor]] = {
+            "ours": self.module,
+            "eager": subjects.plain_form(self.module),
+        }
+        if trial.all_peers:
+            torch.compiler.reset()
+            self.functions |= subjects.library_blocks(self.module)
+            self.functions["ours compiled"] = _compiled(self.module)
+            self.functions["compiled"] = _compiled(self.functions["eager"])
+        if trial.max_autotune:
+            self.functions["max-autotune"] = _compiled(self.functions["eager"], "max-autotune-no-cudagraphs")
+
+    def check(self) -> None:
+        """Ours by the accuracy rule; the peers only forward, since they break ties differently."""
+        few = [t[:CHECKED_SAMPLES].detach().requires_grad_(self.trains) for t in self.inputs[0]]
+        function, weights = accuracy.as_function(self.module)
+        errors = accuracy.find_errors(function, function, [*few, *weights])
+        was_training = self.module.training
+        self.module.eval()
+        with torch.no_grad(), self._autocast():
+            ours = self.module(*few).float()
+            # A peer rounds every step to the input's dtype: this catches a wrong formula only.
+            allowed = math.sqrt(torch.finfo(self.dtype).eps) * ours.norm()
+            for name, peer in self.functions.items():
+                if name not in COMPILED and not (peer(*few) - ours).norm() <= allowed:
+                    errors.append(f"{name} computes something else")
+        self.module.train(was_training)
+        if errors:
+            raise AssertionError(f"{self.trial}: {errors}")
+
+    def steps(self) -> dict[str, Step]:
+        with torch.no_grad():
+            grads = [torch.randn_like(self.module(*inputs)) for inputs in self.inputs]
+        return {
+            name: _in_rotation([self._step(function, *pair) for pair in zip(self.inputs, grads, strict=True)])
+            for name, function in self.functions.items()
+        }
+
+    def run(self) -> dict[str, Any]:
+        """One row of a result file."""
+        self.check()
+        steps, passes = self.steps(), sum(self.subject.passes[: 1 + self.trains])
+        if self.trial.all_peers and self.device.type == "cuda":
+            steps |= {f"{name}, replayed": self._replayed(step) for name, step in steps.items()}
+        if self.trial.all_peers and passes:
+            target = torch.empty_like(self.inputs[0][0])
+            maps = [inputs[0].detach() for inputs in self.inputs]
+            steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in maps])
+            steps["clone"] = _in_rotation([x.clone for x in maps])
+        if self.trial.all_peers and (self.trial.mode, self.device.type, self.dtype) == ("infer", "cpu", torch.float32):
+            steps["onnxruntime"] = self._onnx_step()
+        with torch.set_grad_enabled(self.trains):
+            seconds = timing.time_in_turns(steps, self.device, 5)
+        for name in seconds.keys() & {"copy", "clone"}:
+            seconds[name] *= passes / 2  # One copy is two passes.
+        case = self.trial.case
+        return {
+            "subject": self.trial.subject,
+            "mode": self.trial.mode,
+            "case": case.label,
+            "network": case.shape.network,
+            "bytes": math.prod(case.size) * self.dtype.itemsize,
+            "microseconds": {name: round(1e6 * value, 1) for name, value in seconds.items()},
+        }
+
+    def _inputs(self) -> list[Tensor]:
+        case = self.trial.case
+        return [
+            (case.random_map(self.device) if kind == "x" else torch.rand(case.size[:2], device=self.device, dtype=self.dtype)).requires_grad_(self.trains)
+            for kind in self.subject.takes
+        ]
+
+    def _buffer_count(self) -> int:
+        """On a GPU, inputs rotate through buffers that together exceed L2 (up to 64 of them)."""
+        if self.device.type != "cuda":
+            return 1
+        cache = torch.cuda.get_device_properties(self.device).L2_cache_size
+        return min(64, 1 + 2 * cache // (math.prod(self.trial.case.size) * self.dtype.itemsize))
+
+    def _autocast(self) -> contextlib.AbstractContextManager[Any]:
+        if self.trial.mode != "autocast":
+            return contextlib.nullcontext()
+        return torch.autocast(self.device.type, self.dtype)
+
+    def _step(self, function: Callable[..., Tensor], inputs: list[Tensor], grad: Tensor) -> Step:
+        if not self.trains:
+            return lambda: function(*inputs)
+        weights = list((function if isinstance(function, nn.Module) else self.module).parameters())
+        if self.trial.mode == "autocast":
+            function = torch.autocast(self.device.type, self.dtype)(function)
+        return timing.training_step(function, inputs, weights, grad)
+
+    def _replayed(self, step: Step) -> Step:
+        """The step as CUDA graphs, one for each buffer."""
+        stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
+        graphs = [torch.cuda.CUDAGraph() for _ in self.inputs]
+        with torch.set_grad_enabled(self.trains):
+            stream.wait_stream(torch.cuda.current_stream())
+            with torch.cuda.stream(stream):
+                step()
+            for graph in graphs:
+                with torch.cuda.graph(graph, pool, stream):
+                    step()
+        return _in_rotation([graph.replay for graph in graphs])
+
+    def _onnx_step(self) -> Step:
+        plain = subjects.plain_form(self.module)
+        wrapper = subjects.Function(lambda _, *inputs: plain(*inputs), plain, self.module).eval()
+        program = torch.onnx.export(wrapper, tuple(self.inputs[0]), verbose=False)
+        assert program is not None
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # Others need the cores.
+        session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
+        # ONNX has no channels-last layout, so it gets its input as it likes it.
+        feed = {given.name: t.contiguous().numpy() for given, t in zip(session.get_inputs(), self.inputs[0], strict=True)}
+        torch.testing.assert_close(torch.from_numpy(session.run(None, feed)[0]), plain(*self.inputs[0]), rtol=1e-3, atol=1e-3, check_stride=False)
+        return lambda: session.run(None, feed)
+
+
+def warm_compile_cache(trial: Trial, device: torch.device) -> None:
+    """Compiles a trial's contenders, so that a later process finds them on disk."""
+    contest = Contest(trial, device)
+    with torch.set_grad_enabled(contest.trains):
+        for name, step in contest.steps().items():
+            if name in COMPILED:
+                step()
+
+
+def _compiled(function: Callable[..., Tensor], mode: str | None = None) -> Callable[..., Tensor]:
+    return torch.compile(function, dynamic=False, fullgraph=True, mode=mode)
+
+
+def _in_rotation(steps: list[Any]) -> Step:
+    if len(steps) == 1:
+        return steps[0]
+    turns = itertools.cycle(steps)
+    return lambda: next(turns)()
