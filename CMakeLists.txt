@@ -36,8 +36,7 @@ function(add_kernels name)
 endfunction()
 
 add_kernels(_baseline)
-# The sanitizers cannot see masked loads, which only the baseline does without.
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64" AND NOT CHANATTN_SANITIZE)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(_avx2 -mavx2 -mfma -mf16c)
   add_kernels(_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mbmi2)
 endif()

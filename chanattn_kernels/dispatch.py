@@ -72,7 +72,7 @@ def _backend(op: Op, inputs: Inputs) -> str:
         return "reference"
     checks.call(op, inputs)
     lead = leading_input(inputs)
-    if torch.compiler.is_exporting() or torch_private.is_transformed() or lead.shape[0] == 0:
+    if torch_private.is_exporting() or torch_private.is_transformed() or lead.shape[0] == 0:
         return "reference"
     if any(t is not None and not torch_private.is_plain(t) for t in inputs):
         return "reference"  # A subclass may have no memory of its own, or may override operators.

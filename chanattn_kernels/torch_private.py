@@ -46,3 +46,9 @@ def constant_when_compiled(function: Function) -> Function:
     """`torch.compiler.assume_constant_result`, without its second-long import of the compiler."""
     function._dynamo_marked_constant = True  # type: ignore[attr-defined]
     return function
+
+
+@constant_when_compiled
+def is_exporting() -> bool:
+    """`torch.compiler.is_exporting`, which `torch.compile` in 2.11 would take to be always true."""
+    return torch.compiler.is_exporting()

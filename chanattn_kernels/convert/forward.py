@@ -94,19 +94,13 @@ def _is_ordinary_map(x: Any) -> bool:
     """Recorders get the stock operators, so an exported graph is the stock model's."""
     return (
         torch_private.is_plain(x)
-        and not (torch.jit.is_tracing() or _is_exporting())
+        and not (torch.jit.is_tracing() or torch_private.is_exporting())
         and x.dtype in checks.DTYPES
         and (x.is_cuda or x.is_cpu)
         and x.layout == torch.strided
         and not x.is_nested
         and x.numel() > 0
     )
-
-
-@torch_private.constant_when_compiled
-def _is_exporting() -> bool:
-    """Run, not traced: torch 2.11's compiler takes `is_exporting()` for True in every graph."""
-    return torch.compiler.is_exporting()
 
 
 def _is_worth_splitting(block: nn.Module, recipe: Recipe, x: Tensor) -> bool:

@@ -18,12 +18,16 @@ DCT_FREQUENCIES = (
 def smooth_max(windows: Tensor, inside: Tensor, dims: tuple[int, ...], tau: float) -> Tensor:
     """m + τ·ln Σ exp((x − m)/τ) over `dims`. Where `inside` is false, windows hold −∞ padding."""
     peak = windows.detach().amax(dims, keepdim=True)
-    infinite = (windows == peak) & peak.isinf() & inside
-    gap = torch.where(infinite, 0.0, torch.where(inside, windows - peak, -math.inf))
-    total = torch.exp(gap / tau).sum(dims)
-    # No gradient passes through ∞ − ∞, so infinite maxima get their equal shares from this term.
-    infinite_mean = torch.where(infinite, windows, 0.0).sum(dims) / total.detach()
-    return peak.sum(dims) + tau * torch.log(total) + infinite_mean
+    rivals = ((windows == peak) | (peak - windows.detach() < 3 * tau)) & inside
+    count = rivals.sum(dims, keepdim=True)
+    # Any m gives the same function, so m is mostly a constant. But a clear winner takes its
+    # gradient through m, or second derivatives would hold terms of size 1/τ that cancel only
+    # roughly. So do infinite maxima, since no gradient passes through ∞ − ∞.
+    is_settled = (count == 1) | peak.isinf()
+    winners = rivals & is_settled
+    m = torch.where(is_settled, torch.where(winners, windows, 0.0).sum(dims, keepdim=True) / count, peak)
+    gap = torch.where(winners, 0.0, torch.where(inside, windows - m, -math.inf))
+    return m.sum(dims) + tau * torch.log(torch.exp(gap / tau).sum(dims))
 
 
 def window_pool(x: Tensor, window: tuple[int, ...], tau: float) -> Tensor:
@@ -45,7 +49,8 @@ def hierarchical_pool(x: Tensor, tau: float) -> Tensor:
     down, across = (height + 2) // 3, (width + 2) // 3
 
     def tiles(plane: Tensor, fill: float) -> Tensor:
-        padded = F.pad(plane, (1, 1, 1, 1), value=fill)[:, :, : 3 * down, : 3 * across]
+        # One more than is needed at the end, so that an exporter sees one case for all sizes.
+        padded = F.pad(plane, (1, 2, 1, 2), value=fill)[:, :, : 3 * down, : 3 * across]
         return padded.reshape(plane.shape[0], plane.shape[1], down, 3, across, 3)
 
     inside = tiles(_ones_plane(x), 0.0) > 0

@@ -12,7 +12,7 @@ from ... import layout
 from ...ops import FIXED_BLENDS, HARD_MAX_TAU, Inputs, Op, accumulation_dtype, leading_input
 from ...reference import pooling
 from ..interface import Gradients, Saved, Scaled
-from .extension import Kernel
+from .extension import kernels
 
 
 class CppPlan:
@@ -109,7 +109,7 @@ def _kernel(op: Op, channels: int, hidden: int, **tensor_settings: Any) -> Any:
         "blend": FIXED_BLENDS.get(fusion, 0.0),
         "shuffle": bool(op.shuffle),
     }
-    return Kernel(**settings, **tensor_settings)
+    return kernels.Kernel(**settings, **tensor_settings)
 
 
 def _weight_sizes(op: Op, inputs: Inputs) -> tuple[int, int]:

@@ -1,0 +1,54 @@
+PYTHON ?= python3
+VENV ?= .venv
+# Extra requirements, to choose versions: make test PINS="torch==2.14.1 torchvision==0.29.1"
+PINS ?=
+
+BIN := $(VENV)/bin
+SOURCES := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
+SANITIZED := build/sanitized
+
+.PHONY: run test gradcheck lint bench test-oldest test-sanitized test-install
+
+run: $(VENV)/.installed
+	$(BIN)/python -m chanattn_kernels
+
+test: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+gradcheck: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n 2 -m gradcheck
+
+lint: $(VENV)/.tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.tools
+	$(BIN)/python -m bench run headline
+
+test-oldest:
+	$(MAKE) test VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
+
+# The sanitizers see whole-vector accesses in each build, and partial ones in the baseline's.
+test-sanitized: $(VENV)/.tools
+	$(BIN)/pip install -q --no-deps --upgrade --target $(SANITIZED) -C cmake.define.CHANATTN_SANITIZE=ON .
+	for capability in default ""; do \
+	  env $${capability:+ATEN_CPU_CAPABILITY=$$capability} ASAN_OPTIONS=detect_leaks=0 \
+	    LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
+	    $(BIN)/pytest -q -n 2 -m sanitized -k "not triton" -o "pythonpath=$(SANITIZED) ." || exit 1; \
+	done
+
+test-install: $(VENV)/.tools
+	$(BIN)/python -m pytest -q tests/installing.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q --upgrade pip
+
+$(VENV)/.installed: $(SOURCES) | $(BIN)/pip
+	$(BIN)/pip install -q $(PINS) -e .
+	touch $@
+
+$(VENV)/.tools: $(SOURCES) | $(BIN)/pip
+	$(BIN)/pip install -q $(PINS) -e ".[test,lint]"
+	touch $@ $(VENV)/.installed

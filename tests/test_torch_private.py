@@ -1,0 +1,92 @@
+"""Each private PyTorch name still means what the library takes it to mean."""
+
+import re
+
+import pytest
+import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
+
+from chanattn_kernels import torch_private as private
+from tests.support.processes import ROOT
+
+
+def seen_during(run, question):
+    """The answers to `question(x)` inside a function that `run` calls."""
+    answers = []
+    run(lambda x: (answers.append(question(x)), x.sin().sum())[1])
+    return set(answers)
+
+
+def in_dual_level(function):
+    with forward_ad.dual_level():
+        function(torch.ones(2))
+
+
+def in_dispatch_mode(function):
+    with FlopCounterMode(display=False):
+        function(torch.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("run", "transformed", "intercepted"),
+    [
+        (lambda f: f(torch.ones(2)), False, False),
+        (lambda f: torch.func.grad(f)(torch.ones(2)), True, True),
+        (lambda f: torch.vmap(f)(torch.ones(2)), True, True),
+        (in_dual_level, True, True),
+        (in_dispatch_mode, False, True),
+        (lambda f: make_fx(f)(torch.ones(2)), False, True),
+        (lambda f: torch.jit.trace(f, torch.ones(2), check_trace=False), False, True),
+    ],
+)
+def test_what_is_running(run, transformed, intercepted):
+    assert seen_during(run, lambda _: (private.is_transformed(), private.is_intercepted())) == {
+        (transformed, intercepted)
+    }
+
+
+def test_plain_tensors():
+    assert private.is_plain(torch.nn.Parameter(torch.ones(1)))
+    assert seen_during(
+        lambda f: make_fx(f, tracing_mode="fake")(torch.ones(2)), private.is_plain
+    ) == {True}
+    assert not private.is_plain(torch.ones(1).as_subclass(type("Other", (torch.Tensor,), {})))
+
+
+def test_kinds_of_gradient():
+    x, seen = torch.ones(2, requires_grad=True), []
+    questions = (
+        private.is_batched,
+        private.is_unallocated_zero,
+        lambda _: private.is_in_backward(),
+    )
+    y = x.clone()
+    y.register_hook(lambda grad: seen.append([ask(grad) for ask in questions]))
+    torch.autograd.grad(y, x, torch.ones(2), retain_graph=True)
+    torch.autograd.grad(y, x, torch.ones(3, 2), retain_graph=True, is_grads_batched=True)
+    torch.autograd.grad(y.sgn().sum(), x)
+    assert seen == [[False, False, True], [True, False, True], [False, True, True]]
+    assert not private.is_in_backward()
+
+
+def test_constant_functions_run_while_compiling():
+    class Module(torch.nn.Module):
+        def forward(self, x):
+            return x + private.is_exporting()
+
+    assert vars(torch.compiler.assume_constant_result(lambda: 0)) == vars(
+        private.constant_when_compiled(lambda: 0)
+    )
+    x = torch.zeros(1)
+    assert torch.compile(Module(), backend="eager", fullgraph=True)(x) == 0
+    assert torch.export.export(Module(), (x,), strict=True).module()(x) == 1
+
+
+def test_private_names_stay_in_one_file():
+    sources = (ROOT / "chanattn_kernels").rglob("*.py")
+    users = {
+        path.name for path in sources if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", path.read_text())
+    }
+    assert users == {"torch_private.py"}
