@@ -105,7 +105,9 @@ def seeded(seed: int, count: int, device: torch.device, most_elements: int) -> l
         channels = 4 * round(2 ** draw.uniform(2, 9))
         height, width = (round(2 ** draw.uniform(2, 7)) for _ in range(2))
         shape = Shape("seeded", channels, height, width, max(2, channels // draw.choice((4, 16))))
-        case = Case(shape, draw.choice(BATCHES), draw.choice(LAYOUTS), draw.choice(dtypes_for(device)))
+        case = Case(
+            shape, draw.choice(BATCHES), draw.choice(LAYOUTS), draw.choice(dtypes_for(device))
+        )
         if torch.Size(case.size).numel() <= most_elements:
             cases.append(case)
     return cases
@@ -119,7 +121,9 @@ def network_shapes(network: str) -> list[Shape]:
     def probe(channels: int, hidden: int) -> nn.Module:
         site = nn.Identity()
         site.register_forward_pre_hook(
-            lambda _, x: shapes.append(Shape(network, channels, x[0].shape[2], x[0].shape[3], hidden))
+            lambda _, x: shapes.append(
+                Shape(network, channels, x[0].shape[2], x[0].shape[3], hidden)
+            )
         )
         return site
 
@@ -138,4 +142,6 @@ def wide_grid(device: torch.device, most_elements: int) -> list[Case]:
     """Every network's sites, at every batch size, layout and dtype that fits."""
     shapes = {shape[1:]: shape for network in NETWORKS for shape in network_shapes(network)}
     grid = itertools.product(shapes.values(), BATCHES, LAYOUTS, dtypes_for(device))
-    return [case for case in map(Case._make, grid) if torch.Size(case.size).numel() <= most_elements]
+    return [
+        case for case in map(Case._make, grid) if torch.Size(case.size).numel() <= most_elements
+    ]

@@ -28,12 +28,20 @@ def inference(seed: int, device: torch.device) -> list[Trial]:
 
 def others(seed: int, device: torch.device) -> list[Trial]:
     """Every other op and module on a quarter of the headline's fixed cases, against all peers."""
-    return [Trial(name, case, "train", True) for case in cases.HEADLINE[3::6] + cases.HEADLINE[1::16] for name in OTHERS]
+    return [
+        Trial(name, case, "train", True)
+        for case in cases.HEADLINE[3::6] + cases.HEADLINE[1::16]
+        for name in OTHERS
+    ]
 
 
 def b0(seed: int, device: torch.device) -> list[Trial]:
     """GSACA and MECA at each attention site of EfficientNet-B0, at batch 32, in both layouts."""
-    return [Trial(name, case, "train", True) for case in cases.b0_at_batch_32() for name in ("GSACA", "MECA")]
+    return [
+        Trial(name, case, "train", True)
+        for case in cases.b0_at_batch_32()
+        for name in ("GSACA", "MECA")
+    ]
 
 
 def wide(seed: int, device: torch.device) -> list[Trial]:

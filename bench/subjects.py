@@ -29,7 +29,10 @@ class Function(nn.Module):
     """An op that has no module of its own, beside its plain form. Both get `owner` first."""
 
     def __init__(
-        self, ours: Callable[..., Tensor], plain: Callable[..., Tensor], owner: nn.Module | None = None
+        self,
+        ours: Callable[..., Tensor],
+        plain: Callable[..., Tensor],
+        owner: nn.Module | None = None,
     ) -> None:
         super().__init__()
         self.ours, self.plain, self.owner = ours, plain, owner
@@ -81,22 +84,30 @@ def _grouped_linear(shape: Shape) -> nn.Module:
 
 def _mixed_encoding_scale(shape: Shape) -> nn.Module:
     return Function(
-        lambda m, x, z: functional.mixed_encoding_scale(x, z, m.w1, m.w2, m.w3, m.theta, training=m.training),
+        lambda m, x, z: functional.mixed_encoding_scale(
+            x, z, m.w1, m.w2, m.w3, m.theta, training=m.training
+        ),
         lambda m, x, z: peers.scale(x, peers.mixed_encoding(m, z)),
         _mixed(ck.MixedEncoding, shape),
     )
 
 
 def _channel_scale(_: Shape) -> nn.Module:
-    return Function(lambda _, x, z: functional.channel_scale(x, z), lambda _, x, z: peers.scale(x, z))
+    return Function(
+        lambda _, x, z: functional.channel_scale(x, z), lambda _, x, z: peers.scale(x, z)
+    )
 
 
 def _smooth_max(_: Shape) -> nn.Module:
-    return Function(lambda _, x: functional.smooth_max_pool2d(x, 3, 2, 1), lambda _, x: F.max_pool2d(x, 3, 2, 1))
+    return Function(
+        lambda _, x: functional.smooth_max_pool2d(x, 3, 2, 1), lambda _, x: F.max_pool2d(x, 3, 2, 1)
+    )
 
 
 def _global_pool(_: Shape) -> nn.Module:
-    return Function(lambda _, x: functional.global_pool(x, "avg"), lambda _, x: torch.mean(x, (2, 3)))
+    return Function(
+        lambda _, x: functional.global_pool(x, "avg"), lambda _, x: torch.mean(x, (2, 3))
+    )
 
 
 MAIN = {

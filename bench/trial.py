@@ -56,7 +56,9 @@ class Contest:
             self.functions["ours compiled"] = _compiled(self.module)
             self.functions["compiled"] = _compiled(self.functions["eager"])
         if trial.max_autotune:
-            self.functions["max-autotune"] = _compiled(self.functions["eager"], "max-autotune-no-cudagraphs")
+            self.functions["max-autotune"] = _compiled(
+                self.functions["eager"], "max-autotune-no-cudagraphs"
+            )
 
     def check(self) -> None:
         """Ours by the accuracy rule; the peers only forward, since they break ties differently."""
@@ -80,7 +82,9 @@ class Contest:
         with torch.no_grad():
             grads = [torch.randn_like(self.module(*inputs)) for inputs in self.inputs]
         return {
-            name: _in_rotation([self._step(function, *pair) for pair in zip(self.inputs, grads, strict=True)])
+            name: _in_rotation(
+                [self._step(function, *pair) for pair in zip(self.inputs, grads, strict=True)]
+            )
             for name, function in self.functions.items()
         }
 
@@ -89,13 +93,17 @@ class Contest:
         self.check()
         steps, passes = self.steps(), sum(self.subject.passes[: 1 + self.trains])
         if self.trial.all_peers and self.device.type == "cuda":
-            steps |= {f"{name}, replayed": self._replayed(step) for name, step in steps.items()}
+            steps |= {f"{name}, replayed": self.replayed(step) for name, step in steps.items()}
         if self.trial.all_peers and passes:
             target = torch.empty_like(self.inputs[0][0])
             maps = [inputs[0].detach() for inputs in self.inputs]
             steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in maps])
             steps["clone"] = _in_rotation([x.clone for x in maps])
-        if self.trial.all_peers and (self.trial.mode, self.device.type, self.dtype) == ("infer", "cpu", torch.float32):
+        if self.trial.all_peers and (self.trial.mode, self.device.type, self.dtype) == (
+            "infer",
+            "cpu",
+            torch.float32,
+        ):
             steps["onnxruntime"] = self._onnx_step()
         with torch.set_grad_enabled(self.trains):
             seconds = timing.time_in_turns(steps, self.device, 5)
@@ -114,7 +122,11 @@ class Contest:
     def _inputs(self) -> list[Tensor]:
         case = self.trial.case
         return [
-            (case.random_map(self.device) if kind == "x" else torch.rand(case.size[:2], device=self.device, dtype=self.dtype)).requires_grad_(self.trains)
+            (
+                case.random_map(self.device)
+                if kind == "x"
+                else torch.rand(case.size[:2], device=self.device, dtype=self.dtype)
+            ).requires_grad_(self.trains)
             for kind in self.subject.takes
         ]
 
@@ -138,7 +150,7 @@ class Contest:
             function = torch.autocast(self.device.type, self.dtype)(function)
         return timing.training_step(function, inputs, weights, grad)
 
-    def _replayed(self, step: Step) -> Step:
+    def replayed(self, step: Step) -> Step:
         """The step as CUDA graphs, one for each buffer."""
         stream, pool = torch.cuda.Stream(), torch.cuda.graph_pool_handle()
         graphs = [torch.cuda.CUDAGraph() for _ in self.inputs]
@@ -158,11 +170,22 @@ class Contest:
         assert program is not None
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # Others need the cores.
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # Others need the cores.
         session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
         # ONNX has no channels-last layout, so it gets its input as it likes it.
-        feed = {given.name: t.contiguous().numpy() for given, t in zip(session.get_inputs(), self.inputs[0], strict=True)}
-        torch.testing.assert_close(torch.from_numpy(session.run(None, feed)[0]), plain(*self.inputs[0]), rtol=1e-3, atol=1e-3, check_stride=False)
+        feed = {
+            given.name: t.contiguous().numpy()
+            for given, t in zip(session.get_inputs(), self.inputs[0], strict=True)
+        }
+        torch.testing.assert_close(
+            torch.from_numpy(session.run(None, feed)[0]),
+            plain(*self.inputs[0]),
+            rtol=1e-3,
+            atol=1e-3,
+            check_stride=False,
+        )
         return lambda: session.run(None, feed)
 
 

@@ -25,7 +25,9 @@ def smooth_max(windows: Tensor, inside: Tensor, dims: tuple[int, ...], tau: floa
     # roughly. So do infinite maxima, since no gradient passes through ∞ − ∞.
     is_settled = (count == 1) | peak.isinf()
     winners = rivals & is_settled
-    m = torch.where(is_settled, torch.where(winners, windows, 0.0).sum(dims, keepdim=True) / count, peak)
+    m = torch.where(
+        is_settled, torch.where(winners, windows, 0.0).sum(dims, keepdim=True) / count, peak
+    )
     gap = torch.where(winners, 0.0, torch.where(inside, windows - m, -math.inf))
     return m.sum(dims) + tau * torch.log(torch.exp(gap / tau).sum(dims))
 

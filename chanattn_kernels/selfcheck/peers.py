@@ -41,7 +41,9 @@ def _ghp(x: Tensor) -> Tensor:
 def _peak(x: Tensor) -> Tensor:
     if torch.compiler.is_compiling():
         return x.amax((2, 3))  # It fuses with the mean, but its eager backward takes four passes.
-    return x.flatten(2).max(2).values if x.is_contiguous() else F.adaptive_max_pool2d(x, 1).flatten(1)
+    return (
+        x.flatten(2).max(2).values if x.is_contiguous() else F.adaptive_max_pool2d(x, 1).flatten(1)
+    )
 
 
 def _gsamlp(m: Any, z: Tensor) -> Tensor:

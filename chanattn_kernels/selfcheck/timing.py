@@ -11,7 +11,10 @@ Step = Callable[[], object]
 
 
 def training_step(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], weights: Sequence[Tensor], grad: Tensor
+    function: Callable[..., Tensor],
+    inputs: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    grad: Tensor,
 ) -> Step:
     """Forward plus backward, to the inputs and the weights."""
     wanted = [*inputs, *weights]

@@ -45,7 +45,9 @@ class CppPlan:
         self.result = result.shape, result.stride(), result.dtype
         self.gives_map = op.scale or op.pool == "window"
         self.state_shape = None if op.pool == "window" else (batch, self.kernel.state_width())
-        self.dct = (channels, *spatial, op.grid, self.dtype, channels_last) if op.pool == "dct" else None
+        self.dct = (
+            (channels, *spatial, op.grid, self.dtype, channels_last) if op.pool == "dct" else None
+        )
 
     def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
         shape, strides, dtype = self.result
@@ -135,5 +137,7 @@ def _weight_sizes(op: Op, inputs: Inputs) -> tuple[int, int]:
 def _dct_weights(
     channels: int, height: int, width: int, grid: int, dtype: torch.dtype, channels_last: bool
 ) -> Tensor:
-    weights = pooling.dct_weights(torch.empty(0, dtype=dtype, device=_CPU), channels, height, width, grid)
+    weights = pooling.dct_weights(
+        torch.empty(0, dtype=dtype, device=_CPU), channels, height, width, grid
+    )
     return (weights.movedim(0, -1) if channels_last else weights).contiguous()

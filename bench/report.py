@@ -1,0 +1,84 @@
+"""Markdown tables from result files. Every figure is a ratio within one run, or a plain time."""
+
+import statistics
+from collections.abc import Callable, Iterable, Sequence
+
+from .results import Results, Row
+
+PLAIN_PEERS = ("eager", "compiled", "torchvision", "timm")
+LARGE_BYTES = 32 << 20  # A map of this size does not stay in cache from one call to the next.
+WORST_SHOWN = 8
+
+
+def ratio(row: Row, peers: Sequence[str], ours: str = "ours") -> float | None:
+    """The time of the fastest of `peers` over ours, or None if the row has none of them."""
+    times = row["microseconds"]
+    found = [times[peer] for peer in peers if peer in times]
+    return min(found) / times[ours] if found and ours in times else None
+
+
+def _if_large(peer: str) -> Callable[[Row], float | None]:
+    return lambda row: ratio(row, [peer]) if row["bytes"] >= LARGE_BYTES else None
+
+
+COLUMNS: dict[str, Callable[[Row], float | None]] = {
+    "best PyTorch": lambda row: ratio(row, PLAIN_PEERS),
+    "eager": lambda row: ratio(row, ["eager"]),
+    "compiled": lambda row: ratio(row, ["compiled"]),
+    "ours compiled, against compiled": lambda row: ratio(row, ["compiled"], "ours compiled"),
+    "replay, against compiled": lambda row: ratio(
+        row, ["compiled, replayed", "max-autotune, replayed"], "ours, replayed"
+    ),
+    "ONNX Runtime": lambda row: ratio(row, ["onnxruntime"]),
+    "`copy_`, large maps": _if_large("copy"),
+    "`clone`, large maps": _if_large("clone"),
+}
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)
+
+
+def summary(rows: list[Row]) -> str:
+    """For each subject, the geometric mean of each speed-up, and its worst against any PyTorch."""
+    columns = {name: of for name, of in COLUMNS.items() if any(map(of, rows))}
+    if "compiled" not in columns:
+        del columns["best PyTorch"]  # It would repeat the eager column.
+    lines = []
+    for subject in dict.fromkeys(row["subject"] for row in rows):
+        mine = [row for row in rows if row["subject"] == subject]
+        found = [[value for value in map(of, mine) if value] for of in columns.values()]
+        means = [f"{statistics.geometric_mean(values):.2f}×" if values else "" for values in found]
+        lines.append([subject, len(mine), *means, f"{min(map(_against_best, mine)):.2f}×"])
+    return table(["", "cases", *columns, "worst case"], lines)
+
+
+def worst_cases(rows: list[Row]) -> str:
+    lines = []
+    for row in sorted(rows, key=_against_best)[:WORST_SHOWN]:
+        times = row["microseconds"]
+        peer = min(times.keys() & PLAIN_PEERS, key=times.get)
+        lines.append(
+            [
+                row["subject"],
+                row["mode"],
+                row["case"],
+                f"{times['ours']:.0f}",
+                f"{times[peer]:.0f} ({peer})",
+                f"{_against_best(row):.2f}×",
+            ]
+        )
+    return table(["", "mode", "input", "ours, µs", "best PyTorch, µs", "speed-up"], lines)
+
+
+def report(results: Results) -> str:
+    about = ", ".join(f"{name} {value}" for name, value in results.about.items())
+    if "microseconds" not in results.rows[0]:
+        header = list(dict.fromkeys(name for row in results.rows for name in row))
+        return f"{about}\n\n{table(header, ([row.get(name, '') for name in header] for row in results.rows))}"
+    return f"{about}\n\nWorst cases\n\n{worst_cases(results.rows)}\n\nSpeed-up over\n\n{summary(results.rows)}"
+
+
+def _against_best(row: Row) -> float:
+    return ratio(row, PLAIN_PEERS) or 0.0

@@ -1,0 +1,44 @@
+"""The Triton launch variants beside the rule's own choice, by graph replay."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+import torch
+from tqdm import tqdm
+
+import chanattn_kernels as ck
+from chanattn_kernels.selfcheck import timing
+
+from .cases import HEADLINE
+from .results import Row
+from .trial import Contest, Trial
+
+PROGRAMS_PER_PROCESSOR = (2, 8)
+
+
+def measure(device: torch.device, seconds: float) -> Iterator[Row]:
+    """Each variant must first give right results. Figures are speed-ups over the rule's choice."""
+    from chanattn_kernels.backends.triton import rules
+
+    choices = {"rule": {}} | {variant: {"variant": variant} for variant in rules.VARIANTS}
+    choices |= {f"{n} programs": {"programs_per_processor": n} for n in PROGRAMS_PER_PROCESSOR}
+    end = time.monotonic() + seconds
+    for case, subject in tqdm(
+        list(itertools.product(HEADLINE[::2] + HEADLINE[1::2], ("GSACA", "SE")))
+    ):
+        contest, steps = Contest(Trial(subject, case, "train"), device), {}
+        for name, choice in choices.items():
+            with ck.use_backend("triton"), rules.override(**choice):
+                contest.check()
+                steps[name] = contest.replayed(contest.steps()["ours"])
+        times = timing.time_in_turns(steps, device)
+        ratios = {name: round(times["rule"] / times[name], 2) for name in list(choices)[1:]}
+        yield {
+            "subject": subject,
+            "case": case.label,
+            "rule, µs": round(1e6 * times["rule"], 1),
+            **ratios,
+        }
+        if time.monotonic() > end:
+            return
