@@ -10,6 +10,7 @@ import subprocess
 import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from triton import knobs
 from triton.backends.compiler import GPUTarget
@@ -17,6 +18,13 @@ from triton.runtime import driver
 
 TARGETS = (75, 80, 86, 89, 90, 120, "gfx942")
 SHARED_BYTES = 64 * 1024
+
+
+class Instruction(NamedTuple):
+    address: int
+    is_guarded: bool
+    opcode: str
+    operands: str
 
 
 @dataclass(frozen=True)
@@ -36,10 +44,13 @@ class Binary:
 
     @functools.cached_property
     def instructions(self):
-        """(address, opcode, operands) of an NVIDIA binary, without the padding at its end."""
-        line = re.compile(r"^\s+/\*(\w+)\*/\s+(?:@\S+\s+)?(\S+?)(\s[^;]*)?;", re.MULTILINE)
-        found = line.findall(self._inspect("-sass"))
-        return [(int(at, 16), opcode, rest) for at, opcode, rest in found if opcode != "NOP"]
+        """Those of an NVIDIA binary."""
+        line = re.compile(r"^\s+/\*(\w+)\*/\s+(@\S+\s+)?(\S+?)(\s[^;]*)?;", re.MULTILINE)
+        return [
+            Instruction(int(address, 16), bool(guard), opcode, operands.strip())
+            for address, guard, opcode, operands in line.findall(self._inspect("-sass"))
+            if opcode != "NOP"
+        ]
 
     def _inspect(self, option):
         with tempfile.TemporaryDirectory() as folder:

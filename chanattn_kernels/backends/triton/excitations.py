@@ -88,9 +88,11 @@ class GSAMLP(Excitation):
         if dblend is None:
             return [first]
         inner = Operand(Vector(dblend), shuffled=True)
+        dtheta = inner._replace(slope=self.saved("theta_slope"))
+        domega = inner._replace(slope=self.saved("omega_slope"), reading="difference")
         second = [
-            steps.weight_gradient(steps.layer(name), inner._replace(slope=self.saved(slope)), z)
-            for name, slope in (("theta", "theta_slope"), ("omega", "omega_slope"))
+            steps.weight_gradient(steps.layer("theta"), dtheta, z),
+            steps.weight_gradient(steps.layer("omega"), domega, z),
         ]
         if dz:
             sizes = steps.sizes(last)
@@ -132,9 +134,9 @@ class Mixed(Excitation):
     def backward(self, z: Buffer, dgate: Vector, dz: Buffer | None) -> list[Phase]:
         steps = self.steps
         w3, theta = steps.layer("w3"), steps.layer("theta")
-        dense, grouped, blend = (
-            Operand(dgate, self.saved(f"{name}_slope")) for name in ("w3", "theta", "fusion")
-        )
+        dense = Operand(dgate, self.saved("w3_slope"))
+        grouped = Operand(dgate, self.saved("theta_slope"))
+        blend = Operand(dgate, self.saved("fusion_slope"), "difference")
         dhidden = self._inner_gradient(w3.inputs, dz, "w1", "w2")
         partial, dfusion = steps.filter_weight_gradient("fusion", blend, None, self.channels)
         first = [

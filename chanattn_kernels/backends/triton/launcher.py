@@ -15,6 +15,7 @@ from . import runtime
 from .kernels.compose import Composition
 from .steps import Step
 
+_Launch = tuple[int, Callable[..., Any], runtime.Loaded]  # Tasks, and how to pick arguments.
 _compiling = threading.Lock()
 
 
@@ -36,7 +37,7 @@ class Launcher:
             none, sizes = len(buffers), len(buffers) + 1 + 2 * index
             pointers = [buffers.index(buffer) if buffer else none for buffer in step.buffers]
             self.picks.append(itemgetter(none, *pointers, sizes, sizes + 1))
-        self.loaded: dict[Hashable, list[tuple[int, Callable[..., Any], runtime.Loaded]]] = {}
+        self.loaded: dict[Hashable, list[_Launch]] = {}
 
     def run(self, tensors: Sequence[Any]) -> None:
         """Launches on the tensors' device and its current stream, and does not wait."""
@@ -65,8 +66,8 @@ class Launcher:
             for tasks, pick, (run, function, metadata, _) in launches:
                 run(tasks, 1, 1, stream, function, metadata, None, None, None, *pick(values))
 
-    def _load(self, key: Hashable, tensors: Sequence[Any]) -> list[Any]:
-        launches = []
+    def _load(self, key: Hashable, tensors: Sequence[Any]) -> list[_Launch]:
+        launches: list[_Launch] = []
         with _compiling:
             for step, pick in zip(self.steps, self.picks, strict=True):
                 arguments = (

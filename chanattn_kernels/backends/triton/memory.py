@@ -41,17 +41,19 @@ def saved_regions(op: Op, inputs: Inputs) -> dict[str, Buffer]:
     batch, channels = lead.shape[:2]
     weights = dict(zip(WEIGHT_NAMES[op.excite], inputs[2:], strict=True))
     by_channel, by_hidden = _EXCITATION_REGIONS.get(op.excite, ((), ()))
-    counts = dict.fromkeys(by_channel, batch * channels)
-    if op.pool and (op.excite or op.scale or op.pool in (*_COUNTING_POOLS, "moments")):
-        counts["pooled"] = batch * channels * (2 if op.pool in PAIR_POOLS else 1)
-    for name, is_saved in {
+    optional = {
+        "pooled": op.pool and (op.excite or op.scale or op.pool in (*_COUNTING_POOLS, "moments")),
         "counts": op.pool in _COUNTING_POOLS,
+        "remainders": op.pool == "moments",
         "gate": op.excite and op.scale,
         "gate_slope": op.excite == "gsamlp" and op.scale,
         "fusion_slope": weights.get("fusion") is not None,
-    }.items():
-        if is_saved:
-            counts[name] = batch * channels
+    }
+    pairs = ("omega_slope", "fusion_slope", "pooled" if op.pool in PAIR_POOLS else "")
+    counts = {
+        name: batch * channels * (2 if name in pairs else 1)
+        for name in (*by_channel, *filter(optional.get, optional))
+    }
     if (w1 := weights.get("w1")) is not None:
         counts.update(dict.fromkeys(by_hidden, batch * w1.shape[0]))
     if (taps := weights.get("taps")) is not None:

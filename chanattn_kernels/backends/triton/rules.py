@@ -13,6 +13,10 @@ from triton import cdiv
 
 THREADS = 128  # On NVIDIA cards. AMD's wavefronts make it 256, with half the work for each.
 VECTOR_BYTES = 16
+_CHANNEL_WIDTHS = (4, 8, 16, 32, 64, 128, 256)
+_POSITION_WIDTHS = (1, 8, 16, 64, 256)
+_SET_UP_STEPS = 1.5
+_TOLERATED_WORK = 1.05
 
 # staged:     one launch for each phase.
 # reversed:   the same, with the map's second visit starting on the samples that L2 still holds.
@@ -83,23 +87,20 @@ def split_count(rule: Rule, strips: int, steps: int) -> int:
     """Programs for each strip. Readers add the splits up one by one, hence the square root."""
     if rule.variant == "per_sample":
         return 1
-    return max(1, min(cdiv(rule.programs, strips), steps // 2, 2 * math.isqrt(steps)))
+    return max(1, min(cdiv(rule.programs, strips), steps // 4, 2 * math.isqrt(steps)))
 
 
-def map_tile(channels: int, length: int, channels_last: bool, lanes: int, least: int) -> Tile:
-    """The tile of channels × positions that covers a sample with the least work.
+def strip_tile(channels: int, length: int, channels_last: bool, lanes: int, least: int) -> Tile:
+    """The tile of channels × positions that is longest along memory, of those that waste little.
 
-    Its side along memory is at least `least`, unless the map's is shorter. A program's set-up and
-    final reduction count as one more step.
+    That side is at least `least`, unless the map's is shorter. A program's set-up and its final
+    reduction count as more steps.
     """
-    along, widths = (channels, (4, 8, 16, 32, 64, 128, 256)) if channels_last else (length, _RUNS)
+    along, widths = (channels, _CHANNEL_WIDTHS) if channels_last else (length, _POSITION_WIDTHS)
     fitting = next((width for width in widths if width >= along), widths[-1])
-    tiles = [
-        Tile(width, lanes // width) if channels_last else Tile(lanes // width, width)
-        for width in reversed(widths)
-        if min(least, fitting) <= width <= min(fitting, lanes)
-    ]
-    return min(tiles, key=lambda tile: cdiv(channels, tile.rows) * (cdiv(length, tile.columns) + 1))
-
-
-_RUNS = (4, 8, 16, 64, 256)
+    work = {}
+    for width in widths:
+        if min(least, fitting) <= width <= min(fitting, lanes):
+            tile = Tile(width, lanes // width) if channels_last else Tile(lanes // width, width)
+            work[tile] = cdiv(channels, tile.rows) * (cdiv(length, tile.columns) + _SET_UP_STEPS)
+    return [tile for tile in work if work[tile] <= _TOLERATED_WORK * min(work.values())][-1]

@@ -2,7 +2,8 @@
 
 from ...ops import PAIR_POOLS, Op
 from .excitations import EXCITATIONS, Excitation
-from .map_steps import MapSteps, Strides
+from .map_geometry import Strides
+from .map_steps import MapSteps
 from .memory import Memory
 from .rules import Rule
 from .steps import Buffer, Phase, Step, Vector, chained, staged

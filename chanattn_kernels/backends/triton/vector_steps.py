@@ -7,7 +7,7 @@ from triton import cdiv
 from .kernels.filters import filter_gradient
 from .kernels.linear import batch_sum, linear, weight_gradient
 from .kernels.vectors import VectorForm, VectorSizes
-from .map_steps import sum_dtype
+from .map_geometry import sum_dtype
 from .memory import Memory
 from .rules import Rule
 from .steps import Buffer, Step, Vector

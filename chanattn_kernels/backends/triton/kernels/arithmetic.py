@@ -42,6 +42,13 @@ def round_down(size: tl.tensor, multiple: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
+def is_below(index: tl.tensor, size: tl.tensor) -> tl.tensor:
+    """0 ≤ index < size, in one comparison."""
+    unsigned: tl.constexpr = tl.uint64 if index.dtype == tl.int64 else tl.uint32
+    return index.to(unsigned) < size.to(unsigned)
+
+
+@triton.jit
 def own_task(task: tl.tensor) -> tl.tensor:
     return tl.program_id(0) if task is None else task
 
@@ -68,14 +75,6 @@ def larger(first: tl.tensor, second: tl.tensor) -> tl.tensor:
 @triton.jit
 def row_sum(tile: tl.tensor) -> tl.tensor:
     return tl.sum(tile, 1)[:, None]
-
-
-@triton.jit
-def row_max(tile: tl.tensor) -> tl.tensor:
-    """Unlike `tl.max`, this keeps NaN."""
-    is_number = tile == tile
-    peak = tl.max(tl.where(is_number, tile, -INFINITY), 1)[:, None]
-    return peak + row_sum(tl.where(is_number, 0.0, tile))
 
 
 @triton.jit
@@ -109,7 +108,7 @@ def activate(logit: tl.tensor, kind: tl.constexpr) -> tuple:
         slope = tl.where((logit > -3.0) & (logit < 3.0), one / 6.0, 0.0)
     elif kind == "hardswish":
         value = logit * _ramp(logit)
-        slope = tl.where(logit <= -3.0, 0.0, tl.where(logit >= 3.0, one, logit / 3.0 + 0.5))
+        slope = tl.where(logit <= -3.0, 0.0, tl.where(logit < 3.0, logit / 3.0 + 0.5, one))
     else:
         value, slope = logit, one
     return value, slope

@@ -16,7 +16,7 @@ class Member(NamedTuple):
 
     sizes: Any
     first: int
-    count: int
+    tasks: int
 
 
 class ComposedSizes(NamedTuple):
@@ -79,7 +79,7 @@ def _dispatch(
 ) -> None:
     """Tuples that hold None compile only as arguments, so `pointers` is never assigned."""
     for index in tl.static_range(len(form.stages)):
-        first, count = sizes.members[index].first, sizes.members[index].count
+        first, count = sizes.members[index].first, sizes.members[index].tasks
         if form.chained:
             start = program // sizes.sharers * count
             skip = program % sizes.sharers if index == len(form.stages) - 1 else 0

@@ -172,7 +172,7 @@ def unfold(
     for first in range(0, length, form.columns):
         tap = first + tl.arange(0, form.columns)[None, :]
         mask = live & (tap < length)
-        dfilters = ()
+        dfilters: tl.tuple = ()
         result = tl.zeros_like(dmean)
         for signal in tl.static_range(3):
             place = signal * length + tap

@@ -52,7 +52,9 @@ def gsamlp(
         write(blends, offset, blend, keeps)
         write(z_slope, offset, 1.0 - share, keeps)
         write(theta_slope, offset, share, keeps)
-        write(omega_slope, offset, (u - own) * share * (1.0 - share) * kept, keeps)
+        steepness = share * (1.0 - share) * kept
+        write(omega_slope, offset + sample * channels, u * steepness, keeps)
+        write(omega_slope, offset + (sample + 1) * channels, own * steepness, keeps)
 
         place = (group * width + output).to(tl.int64) * width + members[:, None]
         logit = dot(blend, read(w + place, (output < width) & (members[:, None] < width)), logit)
@@ -115,5 +117,7 @@ def gsamlp_gradient(
     shuffled = channel_of(group, output, sizes.groups, sizes.outputs, True)
     result = read_vector(dblend, z_slope, 1, sample, shuffled, live, channels, "")
     result += grouped_product(dblend, theta_slope, theta, sample, group, output, sizes, form)
-    result += grouped_product(dblend, omega_slope, omega, sample, group, output, sizes, form)
+    result += grouped_product(
+        dblend, omega_slope, omega, sample, group, output, sizes, form, "difference"
+    )
     tl.store(dz + (sample * channels + group * sizes.outputs + output), result, live)

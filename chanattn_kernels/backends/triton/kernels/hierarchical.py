@@ -1,17 +1,18 @@
-"""Global hierarchical pooling and its gradient (Eq. 4).
+"""Global hierarchical pooling.
 
 At a tiny τ the forward leaves a 16-bit code for each window, so that the backward need not read x.
 The low nine bits mark the tied maxima and the high seven hold the square of their number, whose
 inverse root is one instruction where a division is nine. The code is 0 where equal shares would be
-wrong (a near tie, or a maximum that is not finite): only those windows are read again.
+wrong (a near tie, or a maximum that is not finite): only programs with such a window read x.
 """
 
 import triton
 import triton.language as tl
 
-from .arithmetic import INFINITY, divide, from_bits, larger, read, row_sum
+from .arithmetic import divide, from_bits, larger, row_sum
 from .map_tiles import MapSizes, channel_count, element_offset, strip_lanes
-from .smooth_max import closeness, peak_and_total, read_tap, smooth_value
+from .runs import read_run
+from .smooth_max import peak_and_total, read_tap, smooth_value
 
 TAPS = tl.constexpr(9)
 ONE_TIE = tl.constexpr(1 << 9)
@@ -29,102 +30,80 @@ def window_sum(
     sizes: MapSizes,
     form: tl.constexpr,
 ) -> tl.tensor:
-    """One split's part of the mean of the windows' values. Each lane takes a whole window."""
-    windows = sizes.down.to(form.index) * sizes.across
+    """One split's part of the mean of the windows' values. A lane takes a run of windows."""
     total = tl.zeros((form.rows, form.columns), form.dtype)
     for step in range(split, sizes.steps, sizes.splits):
-        window = strip_lanes(step, form)
-        mask = live & (window < windows)
-        down, across = divide(window, sizes.across, sizes.by_across)
-        top, left = 3 * down - 1, 3 * across - 1
+        down, run = divide(strip_lanes(step, form), sizes.runs, sizes.by_runs)
+        mask = live & (down < sizes.down)
+        top, left = 3 * down - 1, 3 * form.run * run - 1
         if form.hard:
-            taps = ()
-            for tap in tl.static_range(TAPS):
-                value, _ = read_tap(x, channel, top + tap // 3, left + tap % 3, mask, sizes, form)
-                taps += (value,)
-            peak = taps[0]
-            for tap in tl.static_range(1, TAPS):
-                peak = larger(peak, taps[tap])
-            if codes is not None:
-                code = _encode(taps, peak, x.dtype.element_ty != tl.float16, sizes)
-                tl.store(_code_pointer(codes, sample, channel, window, sizes, form), code, mask)
+            above = _read_row(x, channel, top, left, 0, mask, sizes, form)
+            level = _read_row(x, channel, top, left, 1, mask, sizes, form)
+            below = _read_row(x, channel, top, left, 2, mask, sizes, form)
+            for index in tl.static_range(form.run):
+                taps = (
+                    _one_window(above, index)
+                    + _one_window(level, index)
+                    + _one_window(below, index)
+                )
+                peak = taps[0]
+                for tap in tl.static_range(1, TAPS):
+                    peak = larger(peak, taps[tap])
+                across = form.run * run + index
+                exists = mask if index == 0 else mask & (across < sizes.across)
+                if codes is not None:
+                    first = down * sizes.across + form.run * run
+                    pointer = code_pointer(codes, sample, channel, first, sizes, form) + index
+                    tl.store(pointer, _encode(taps, peak, x.dtype.element_ty, sizes), exists)
+                total += tl.where(exists, peak, 0.0)
         else:
             peak, weight = peak_and_total(x, channel, top, left, 3, 3, mask, sizes, form)
-            peak = smooth_value(peak, weight, sizes)
-        total += tl.where(mask, peak, 0.0)
-    return row_sum(total) / windows.to(form.dtype)
+            total += tl.where(mask, smooth_value(peak, weight, sizes), 0.0)
+    return row_sum(total) / (tl.cast(sizes.down, form.index) * sizes.across).to(form.dtype)
 
 
 @triton.jit
-def window_gradient(
-    upstream: tl.tensor,
-    codes: tl.tensor,
+def _read_row(
     x: tl.tensor,
-    sample: tl.tensor,
-    offset: tl.tensor,
-    mask: tl.tensor,
-    channel: tl.tensor,
-    position: tl.tensor,
-    sizes: MapSizes,
-    form: tl.constexpr,
-) -> tl.tensor:
-    """`upstream` times each element's share of its window. An element in no window gets 0."""
-    row, column = divide(position, sizes.width, sizes.by_width)
-    down, across = _third(row + 1), _third(column + 1)
-    top, left = 3 * down - 1, 3 * across - 1
-    covered = mask & ((down < sizes.down) & (across < sizes.across))
-    if form.hard:
-        pointer = _code_pointer(codes, sample, channel, down * sizes.across + across, sizes, form)
-        code = tl.load(pointer, covered, ONE_TIE).to(tl.int32)
-        bit = 1 << (3 * (row - top) + column - left).to(tl.int32)
-        share = tl.where((code & bit) != 0, tl.rsqrt((code >> TAPS).to(tl.float32)), 0.0)
-        if tl.min(code) == 0:
-            exact = _exact_share(x, offset, channel, top, left, covered, sizes, form)
-            share = tl.where(code == 0, exact, share)
-    else:
-        share = _exact_share(x, offset, channel, top, left, covered, sizes, form)
-    return tl.where(covered, upstream * share, 0.0)
-
-
-@triton.jit
-def _third(index: tl.tensor) -> tl.tensor:
-    return index // 3 if index.dtype == tl.int64 else (index.to(tl.uint32) // 3).to(tl.int32)
-
-
-@triton.jit
-def _exact_share(
-    x: tl.tensor,
-    offset: tl.tensor,
     channel: tl.tensor,
     top: tl.tensor,
     left: tl.tensor,
+    row: tl.constexpr,
     mask: tl.tensor,
     sizes: MapSizes,
     form: tl.constexpr,
-) -> tl.tensor:
-    peak, total = peak_and_total(x, channel, top, left, 3, 3, mask, sizes, form)
-    return closeness(read(x + offset, mask), peak, sizes) / total
+) -> tuple:
+    values: tl.tuple = ()
+    if form.run > 1:
+        values = read_run(x, channel, top + row, left, mask, sizes, form)
+    else:
+        for tap in tl.static_range(3 * row, 3 * row + 3):
+            values += (read_tap(x, channel, top, left, tap, 3, mask, sizes, form)[0],)
+    return values
 
 
 @triton.jit
-def _encode(
-    taps: tl.tuple, peak: tl.tensor, can_be_near: tl.constexpr, sizes: MapSizes
-) -> tl.tensor:
-    """Distinct fp16 values are too far apart to be near ties."""
+def _one_window(row: tl.tuple, index: tl.constexpr) -> tuple:
+    return row[3 * index], row[3 * index + 1], row[3 * index + 2]
+
+
+@triton.jit
+def _encode(taps: tl.tuple, peak: tl.tensor, dtype: tl.constexpr, sizes: MapSizes) -> tl.tensor:
+    """Marks the taps within reach of the maximum, which all equal it unless there is a near tie."""
     reach = peak - UNDERFLOW * from_bits(sizes.tau, tl.float32)
-    is_plain = tl.abs(peak) < INFINITY
+    lowest = peak
     marks = tl.zeros(peak.shape, tl.int32)
     for tap in tl.static_range(TAPS):
-        is_tied = taps[tap] == peak
-        marks = tl.where(is_tied, marks + (ONE_TIE + (1 << tap)), marks)
-        if can_be_near:
-            is_plain &= is_tied | (taps[tap] < reach)
+        counts = taps[tap] >= reach
+        marks = tl.where(counts, marks + (ONE_TIE + (1 << tap)), marks)
+        if dtype != tl.float16:  # Its values are too far apart.
+            lowest = tl.where(counts, tl.minimum(lowest, taps[tap]), lowest)
     ties = marks >> TAPS
-    return tl.where(is_plain, marks + ((ties * (ties - 1)) << TAPS), 0)
+    return tl.where(peak - lowest == 0.0, marks + ((ties * (ties - 1)) << TAPS), 0)
 
 
 @triton.jit
-def _code_pointer(
+def code_pointer(
     codes: tl.tensor,
     sample: tl.tensor,
     channel: tl.tensor,
@@ -132,6 +111,6 @@ def _code_pointer(
     sizes: MapSizes,
     form: tl.constexpr,
 ) -> tl.tensor:
-    windows = sizes.down.to(form.index) * sizes.across
+    windows = tl.cast(sizes.down, form.index) * sizes.across
     start = codes + sample * (windows * channel_count(sizes, form))
     return start + element_offset(channel, window, windows, sizes, form)

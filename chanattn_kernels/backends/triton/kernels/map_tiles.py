@@ -1,7 +1,7 @@
 """How the passes over a map address it, in either layout.
 
-A pass that reduces walks a *strip*: a block of one sample's channels, along the positions. A pass
-that writes a map takes one *patch*. Offsets count from the sample's start, which is 64-bit.
+A pass that reduces walks a *strip*: a block of one sample's channels, along the positions. Offsets
+count from the sample's start, which is 64-bit.
 """
 
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .arithmetic import divide, own_task, read, round_down
+from .arithmetic import divide, is_below, own_task, read, round_down
 
 
 class MapSizes(NamedTuple):
@@ -21,17 +21,17 @@ class MapSizes(NamedTuple):
     positions: int
     by_positions: int
     height: int
+    by_height: int
     width: int
     by_width: int
     down: int  # Windows, like `across`.
     across: int
-    by_across: int
+    runs: int  # Of windows, in one row of them.
+    by_runs: int
     tasks: int  # Of one sample.
     by_tasks: int
     blocks: int  # Of channels.
     by_blocks: int
-    steps: int  # Tiles along a strip.
-    splits: int  # Programs that share a strip.
     first_sample: int  # 0, or the last sample for a walk in reverse.
     dy_sample: int  # The strides of dy.
     dy_channel: int
@@ -39,6 +39,8 @@ class MapSizes(NamedTuple):
     tau: int  # These three are `float_bits`.
     sharpness: int  # 1/τ.
     share: int  # Of one term in the pool's mean.
+    steps: int = 1  # Tiles along a strip.
+    splits: int = 1  # Programs that share a strip.
 
 
 @dataclass(frozen=True)
@@ -47,12 +49,14 @@ class MapForm:
     index: tl.dtype  # Of offsets within a sample.
     channels_last: bool
     vector: int  # Elements in one load.
-    straddles: bool  # Whether a vector can hold the end of one plane and the start of the next.
+    planes: int  # The most planes that one vector touches.
     rows: int
     columns: int
     pool: str
     hard: bool  # Whether a window's value is its plain maximum.
+    run: int  # Windows that a lane takes at once.
     strided_dy: bool  # Whether the vectors of x are not vectors in dy.
+    lines: int = 1  # The most rows that one vector touches, where that matters.
 
 
 @triton.jit
@@ -62,7 +66,7 @@ def channel_count(sizes: MapSizes, form: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def sample_size(sizes: MapSizes, form: tl.constexpr) -> tl.tensor:
-    return round_down(sizes.channels.to(form.index) * sizes.positions, form.vector)
+    return round_down(tl.cast(sizes.channels, form.index) * sizes.positions, form.vector)
 
 
 @triton.jit
@@ -82,12 +86,18 @@ def element_offset(
 
 
 @triton.jit
+def sample_and_task(task: tl.tensor, sizes: MapSizes) -> tuple:
+    turn, rest = divide(own_task(task), sizes.tasks, sizes.by_tasks)
+    return tl.abs(sizes.first_sample - turn).to(tl.uint32).to(tl.int64), rest
+
+
+@triton.jit
 def strip(task: tl.tensor, sizes: MapSizes, form: tl.constexpr) -> tuple:
     """The sample, the split, and a column of channels with its mask."""
-    sample, rest = divide(own_task(task), sizes.tasks, sizes.by_tasks)
+    sample, rest = sample_and_task(task, sizes)
     split, block = divide(rest, sizes.blocks, sizes.by_blocks)
     channel = block.to(form.index) * form.rows + tl.arange(0, form.rows)[:, None]
-    return sample.to(tl.int64), split, channel, channel < channel_count(sizes, form)
+    return sample, split, channel, channel < channel_count(sizes, form)
 
 
 @triton.jit
@@ -104,46 +114,18 @@ def strip_tile(
     A plane that starts inside a vector is loaded from that vector's start, so that loads stay wide.
     """
     lane = strip_lanes(step, form)
-    if form.straddles:
+    if form.planes > 1:
         start = round_down(channel * sizes.positions, form.vector)
         lead = channel * sizes.positions - start
         offset, position = start + lane, lane - lead
         mask = live & (lane < round_down(lead + sizes.positions + form.vector - 1, form.vector))
-        inside = live & (position >= 0) & (position < sizes.positions)
+        inside = is_below(position, tl.where(live, sizes.positions, 0))
     else:
         positions = round_down(sizes.positions, 1 if form.channels_last else form.vector)
         offset, position = element_offset(channel, lane, positions, sizes, form), lane
         mask = live & (lane < positions)
         inside = mask
     return offset, mask, position, inside
-
-
-@triton.jit
-def patch(task: tl.tensor, sizes: MapSizes, form: tl.constexpr) -> tuple:
-    """The sample; offsets and their mask; channels and their mask; positions.
-
-    Channels-first, a patch is a flat run of vectors, so that planes of any size fill it.
-    """
-    turn, rest = divide(own_task(task), sizes.tasks, sizes.by_tasks)
-    sample = tl.abs(sizes.first_sample - turn).to(tl.int64)
-    row = tl.arange(0, form.rows)[:, None]
-    if form.channels_last:
-        step, block = divide(rest, sizes.blocks, sizes.by_blocks)
-        channel = block.to(form.index) * form.rows + row
-        live = channel < channel_count(sizes, form)
-        offset, mask, position, _ = strip_tile(channel, live, step, sizes, form)
-    else:
-        start = (rest.to(form.index) * form.rows + row) * form.columns
-        lane = tl.arange(0, form.columns)[None, :]
-        offset = start + lane
-        mask = start < sample_size(sizes, form)
-        live = mask
-        if form.straddles:
-            channel, position = divide(offset, sizes.positions, sizes.by_positions)
-        else:
-            channel, first = divide(start, sizes.positions, sizes.by_positions)
-            position = first + lane
-    return sample, offset, mask, channel, live, position
 
 
 @triton.jit

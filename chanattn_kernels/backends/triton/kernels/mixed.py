@@ -65,7 +65,7 @@ def mixed_gate(
     if form.kind == "mul":
         value, u_weight, v_weight = u * v, v, u
     else:
-        spread = v - u
+        steepness = 1.0
         if form.kind == "fixed":
             v_weight = from_bits(sizes.grouped.factor, form.dtype)
         elif form.kind == "coin":
@@ -74,10 +74,11 @@ def mixed_gate(
             v_weight = read(fusion, True)
         if form.kind == "adaptive":
             v_weight = sigmoid(v_weight)
-            spread *= v_weight * (1.0 - v_weight)
+            steepness = v_weight * (1.0 - v_weight)
         u_weight = 1.0 - v_weight
         value = u_weight * u + v_weight * v
-        write(fusion_slope, offset, spread, live)
+        write(fusion_slope, offset + sample * sizes.dense.outputs, v * steepness, live)
+        write(fusion_slope, offset + (sample + 1) * sizes.dense.outputs, u * steepness, live)
     tl.store(gate + offset, value, live)
     write(w3_slope, offset, u_weight * u_slope, live)
     write(theta_slope, offset, v_weight * v_slope, live)

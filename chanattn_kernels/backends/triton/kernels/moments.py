@@ -1,7 +1,8 @@
 """The mean and the unbiased variance of each plane, accurate even where the mean dwarfs the spread.
 
 A first walk finds a rough mean. A second sums the deviations from it, which corrects the mean, and
-their squares. What the rounded mean of a split misses, its remainder, is carried to the combination.
+their squares. What the rounded mean misses, its remainder, is kept: the combination of splits and
+the gradient both need it.
 """
 
 import triton
@@ -68,13 +69,13 @@ def combine_moments(
         deviation += read(remainders + first + part * channels, live)
         total += count * deviation
         squares += count * deviation * deviation
-    mean, _, between = _correct(rough, total, squares, positions)
-    return mean, within + between / (positions - 1.0)
+    mean, remainder, between = _correct(rough, total, squares, positions)
+    return mean, remainder, within + between / (positions - 1.0)
 
 
 @triton.jit
 def _correct(rough: tl.tensor, total: tl.tensor, squares: tl.tensor, count: tl.tensor) -> tuple:
-    """From sums about a rough mean: the mean, its remainder, and the squares about the true mean."""
+    """From sums about a rough mean: the mean, its remainder, and the squares about the two."""
     shift = tl.where(tl.abs(rough) < INFINITY, total / tl.maximum(count, 1.0), 0.0)
     mean = rough + shift
     spread = squares - shift * total

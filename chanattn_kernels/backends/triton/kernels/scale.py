@@ -3,9 +3,16 @@
 import triton
 import triton.language as tl
 
-from .arithmetic import from_bits, read
-from .hierarchical import window_gradient
-from .map_tiles import MapSizes, channel_count, dct_weight, patch, read_dy, sample_size
+from .arithmetic import from_bits
+from .map_tiles import MapSizes, dct_weight
+from .patches import Patch, find_patch, read_by_channel, read_patch, read_upstream, write_patch
+
+
+@triton.jit
+def scaled(
+    source: tl.tensor, gate: tl.tensor, patch: Patch, sizes: MapSizes, form: tl.constexpr
+) -> tl.tensor:
+    return read_upstream(source, patch, sizes, form) * read_by_channel(gate, patch, sizes, form)
 
 
 @triton.jit
@@ -18,10 +25,8 @@ def scale(
     form: tl.constexpr,
 ) -> None:
     """`source` is x, or dy where no pool adds to the gradient."""
-    sample, offset, mask, channel, live, position = patch(task, sizes, form)
-    value = read_dy(source, sample, offset, mask, channel, position, mask, sizes, form)
-    value *= read(gate + sample * channel_count(sizes, form) + channel, live)
-    tl.store(result + sample * sample_size(sizes, form) + offset, value, mask)
+    patch = find_patch(task, sizes, form)
+    write_patch(result, scaled(source, gate, patch, sizes, form), patch, sizes, form)
 
 
 @triton.jit
@@ -33,7 +38,7 @@ def map_gradient(
     dz: tl.tensor,
     z: tl.tensor,
     counts: tl.tensor,
-    codes: tl.tensor,
+    remainders: tl.tensor,
     x: tl.tensor,
     down: tl.tensor,
     across: tl.tensor,
@@ -41,36 +46,29 @@ def map_gradient(
     form: tl.constexpr,
 ) -> None:
     """Shares of 0 are multiplied, not selected, so that NaN spreads as it does in the reference."""
-    sample, offset, mask, channel, live, position = patch(task, sizes, form)
-    start = sample * sample_size(sizes, form)
-    x += start
-    channels = channel_count(sizes, form)
-    row = sample * channels
-    first = 2 * row if form.pool == "avg_max" or form.pool == "moments" else row
-    result = read(dz + first + channel, live)
+    patch = find_patch(task, sizes, form)
+    rows: tl.constexpr = 2 if form.pool == "avg_max" or form.pool == "moments" else 1
+    result = read_by_channel(dz, patch, sizes, form, 0, rows)
     if form.pool == "energy":
-        result *= 2.0 * read(x + offset, mask)
+        result *= 2.0 * read_patch(x, patch, sizes, form)
     elif form.pool == "dct":
-        result *= dct_weight(down, across, channel, position, mask, sizes)
+        result *= dct_weight(down, across, patch.channel, patch.position, patch.mask, sizes)
     elif form.pool != "max":
         result *= from_bits(sizes.share, form.dtype)
 
-    if form.pool == "ghp":
-        result = window_gradient(
-            result, codes, x, sample, offset, mask, channel, position, sizes, form
-        )
-    elif form.pool == "moments":
+    if form.pool == "moments":
         factor = 2.0 / tl.maximum(sizes.positions - 1, 1).to(form.dtype)
-        mean = read(z + first + channel, live)
-        deviation = read(x + offset, mask) - (mean + 0.0 * mean)  # An infinite mean gives NaN.
-        result += read(dz + first + channels + channel, live) * factor * deviation
+        factor *= read_by_channel(dz, patch, sizes, form, 1, 2)
+        deviation = read_patch(x, patch, sizes, form) - read_by_channel(z, patch, sizes, form, 0, 2)
+        deviation -= read_by_channel(remainders, patch, sizes, form)
+        result += factor * deviation + factor * 0.0  # The path through the mean: Σ deviations is 0.
     elif form.pool == "max" or form.pool == "avg_max":
-        last = first + channels if form.pool == "avg_max" else first
-        each = read(dz + last + channel, live) / read(counts + row + channel, live)
-        each *= tl.where(read(x + offset, mask) == read(z + last + channel, live), 1.0, 0.0)
+        peak = read_by_channel(z, patch, sizes, form, rows - 1, rows)
+        each = read_by_channel(dz, patch, sizes, form, rows - 1, rows)
+        each /= read_by_channel(counts, patch, sizes, form)
+        each *= tl.where(read_patch(x, patch, sizes, form) == peak, 1.0, 0.0)
         result = result + each if form.pool == "avg_max" else each
 
     if dy is not None:
-        upstream = read_dy(dy, sample, offset, mask, channel, position, mask, sizes, form)
-        result += upstream * read(gate + row + channel, live)
-    tl.store(dx + start + offset, result, mask)
+        result += scaled(dy, gate, patch, sizes, form)
+    write_patch(dx, result, patch, sizes, form)

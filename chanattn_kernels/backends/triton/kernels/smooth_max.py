@@ -3,7 +3,7 @@
 import triton
 import triton.language as tl
 
-from .arithmetic import INFINITY, from_bits, larger, read
+from .arithmetic import INFINITY, from_bits, is_below, larger, read
 from .map_tiles import MapSizes, element_offset
 
 
@@ -15,19 +15,28 @@ def closeness(value: tl.tensor, peak: tl.tensor, sizes: MapSizes) -> tl.tensor:
 
 
 @triton.jit
+def is_in_plane(row: tl.tensor, column: tl.tensor, sizes: MapSizes) -> tl.tensor:
+    return is_below(row, sizes.height) & is_below(column, sizes.width)
+
+
+@triton.jit
 def read_tap(
     x: tl.tensor,
     channel: tl.tensor,
-    row: tl.tensor,
-    column: tl.tensor,
+    top: tl.tensor,
+    left: tl.tensor,
+    tap: tl.tensor,
+    columns: tl.tensor,
     mask: tl.tensor,
     sizes: MapSizes,
     form: tl.constexpr,
 ) -> tuple:
-    """An element of a sample, or −∞ for padding, and whether it is inside the map."""
-    inside = mask & ((row >= 0) & (row < sizes.height) & (column >= 0) & (column < sizes.width))
-    offset = element_offset(channel, row * sizes.width + column, sizes.positions, sizes, form)
-    return read(x + offset, inside, -INFINITY), inside
+    """An element of a window, or −∞ for padding, and whether it is inside the plane."""
+    down, across = tap // columns, tap % columns
+    inside = mask & is_in_plane(top + down, left + across, sizes)
+    corner = element_offset(channel, top * sizes.width + left, sizes.positions, sizes, form)
+    step = element_offset(0, tl.cast(down, form.index) * sizes.width + across, 0, sizes, form)
+    return read(x + (corner + step), inside, -INFINITY), inside
 
 
 @triton.jit
@@ -46,13 +55,9 @@ def peak_and_total(
     total = tl.zeros((form.rows, form.columns), form.dtype)
     peak = total - INFINITY
     for tap in range(rows * columns):
-        value, _ = read_tap(
-            x, channel, top + tap // columns, left + tap % columns, mask, sizes, form
-        )
-        peak = larger(peak, value)
+        peak = larger(peak, read_tap(x, channel, top, left, tap, columns, mask, sizes, form)[0])
     for tap in range(rows * columns):
-        row, column = top + tap // columns, left + tap % columns
-        value, inside = read_tap(x, channel, row, column, mask, sizes, form)
+        value, inside = read_tap(x, channel, top, left, tap, columns, mask, sizes, form)
         total += tl.where(inside, closeness(value, peak, sizes), 0.0)
     return peak, total
 

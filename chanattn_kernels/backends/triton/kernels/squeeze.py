@@ -7,7 +7,7 @@ Where few planes would leave the card idle, several programs share a strip. Resu
 import triton
 import triton.language as tl
 
-from .arithmetic import INFINITY, larger, own_task, read, row_max, row_sum, write
+from .arithmetic import INFINITY, larger, own_task, read, row_sum, write
 from .hierarchical import window_sum
 from .map_tiles import MapSizes, dct_weight, read_dy, sample_size, strip, strip_tile
 from .moments import combine_moments, moments
@@ -55,10 +55,10 @@ def squeeze(
                 value *= dct_weight(down, across, channel, position, inside, sizes)
             elif form.pool == "product":
                 value *= read_dy(dy, sample, offset, mask, channel, position, inside, sizes, form)
-            total += tl.where(inside, value, 0.0) if form.straddles else value
+            total += tl.where(inside, value, 0.0) if form.planes > 1 else value
         first = row_sum(total)
         if form.pool == "avg":
-            first /= sizes.positions.to(form.dtype)
+            first /= tl.cast(sizes.positions, form.dtype)
     _publish(result, copy, counts, first, second, count, row, sizes.channels, channel, live)
 
 
@@ -68,9 +68,10 @@ def combine_splits(
     result: tl.tensor,
     copy: tl.tensor,
     counts: tl.tensor,
+    remainders: tl.tensor,
     partial: tl.tensor,
     partial_counts: tl.tensor,
-    remainders: tl.tensor,
+    partial_remainders: tl.tensor,
     sizes: VectorSizes,
     form: tl.constexpr,
 ) -> None:
@@ -81,9 +82,10 @@ def combine_splits(
     second = None
     count = None
     if form.kind == "moments":
-        first, second = combine_moments(
-            partial, partial_counts, remainders, sample, channel, live, sizes
+        first, remainder, second = combine_moments(
+            partial, partial_counts, partial_remainders, sample, channel, live, sizes
         )
+        write(remainders, sample * channels + channel, remainder, live)
     else:
         first = read_vector(partial, None, parts, sample, channel, live, width, form.reading)
     if form.kind == "avg_max":
@@ -141,6 +143,8 @@ def _mean_and_peak(
         value = tl.where(inside, value, -INFINITY)
         ties = tl.where(value > peaks, 1.0, tl.where(inside & (value == peaks), ties + 1.0, ties))
         peaks = larger(peaks, value)
-    peak = row_max(peaks)
-    mean = row_sum(total) / sizes.positions.to(form.dtype)
-    return mean, peak, row_sum(tl.where(peaks == peak, ties, 0.0))
+    is_number = peaks == peaks
+    peak = tl.max(tl.where(is_number, peaks, -INFINITY), 1)[:, None]
+    # `tl.max` drops NaN, so it travels with the count.
+    count = row_sum(tl.where(is_number, tl.where(peaks == peak, ties, 0.0), peaks))
+    return row_sum(total) / tl.cast(sizes.positions, form.dtype), peak + 0.0 * count, count

@@ -73,6 +73,8 @@ def read_vector(
     """The sum over the parts of a source (N, parts, width), times a slope (N, width) if given.
 
     Reading "max" takes the largest part. With "clip", a slope of 0 stops even NaN, as ReLU's does.
+    With "difference" the slope is (N, 2, width), two terms that multiply apart as they do in
+    autograd, where ∞·a − ∞·b is NaN.
     """
     pointer = source + (sample * parts * width + channel)
     value = read(pointer, mask)
@@ -85,7 +87,10 @@ def read_vector(
                 )
             else:
                 value += read(pointer + part * width, mask & (part < parts))
-    if slope is not None:
+    if reading == "difference":
+        pointer = slope + (2 * sample * width + channel)
+        value = value * read(pointer, mask) - value * read(pointer + width, mask)
+    elif slope is not None:
         factor = read(slope + (sample * width + channel), mask)
         value = (
             tl.where(factor == 0.0, 0.0, value * factor) if reading == "clip" else value * factor
@@ -109,6 +114,7 @@ def grouped_product(
     output: tl.tensor,
     sizes: VectorSizes,
     form: tl.constexpr,
+    reading: tl.constexpr = "",
 ) -> tl.tensor:
     """A tile of `weight[group] @ source`.
 
@@ -128,7 +134,9 @@ def grouped_product(
         channel = channel_of(group, first + across, sizes.groups, inputs, form.reads_shuffled)
         mask = (sample < sizes.batch) & (first + across < inputs)
         width = sizes.groups * inputs
-        left = read_vector(source, slope, sizes.parts, sample, channel, mask, width, form.reading)
+        left = read_vector(
+            source, slope, sizes.parts, sample, channel, mask, width, reading or form.reading
+        )
         term = first + down
         if form.transposed:
             offset = term.to(tl.int64) * outputs + output

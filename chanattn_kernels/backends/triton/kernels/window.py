@@ -9,8 +9,9 @@ from typing import NamedTuple
 import triton
 import triton.language as tl
 
-from .arithmetic import divide, read
-from .map_tiles import MapSizes, channel_count, element_offset, patch, read_dy, sample_size
+from .arithmetic import divide, is_below, read
+from .map_tiles import MapSizes, channel_count, element_offset, sample_size
+from .patches import find_patch, read_patch, read_upstream, write_patch
 from .smooth_max import closeness, peak_and_total, smooth_value
 
 
@@ -38,21 +39,20 @@ def window_pool(
     form: tl.constexpr,
 ) -> None:
     """The windows' values. With dy: their maxima, and in `weights` dy / Σ exp((x − m)/τ)."""
-    sample, offset, mask, channel, _, window = patch(task, sizes.pooled, form)
-    down, across = divide(window, sizes.pooled.width, sizes.pooled.by_width)
+    pooled = sizes.pooled
+    patch = find_patch(task, pooled, form)
+    down, across = divide(patch.position, pooled.width, pooled.by_width)
     top = down * sizes.row_stride - sizes.row_padding
     left = across * sizes.column_stride - sizes.column_padding
-    x += sample * sample_size(sizes.map, form)
+    x += patch.sample * sample_size(sizes.map, form)
     value, total = peak_and_total(
-        x, channel, top, left, sizes.rows, sizes.columns, mask, sizes.map, form
+        x, patch.channel, top, left, sizes.rows, sizes.columns, patch.mask, sizes.map, form
     )
-    start = sample * sample_size(sizes.pooled, form)
     if dy is not None:
-        upstream = read_dy(dy, sample, offset, mask, channel, window, mask, sizes.pooled, form)
-        tl.store(weights + start + offset, upstream / total, mask)
+        write_patch(weights, read_upstream(dy, patch, pooled, form) / total, patch, pooled, form)
     elif not form.hard:
         value = smooth_value(value, total, sizes.map)
-    tl.store(result + start + offset, value, mask)
+    write_patch(result, value, patch, pooled, form)
 
 
 @triton.jit
@@ -65,12 +65,10 @@ def window_pool_gradient(
     sizes: WindowSizes,
     form: tl.constexpr,
 ) -> None:
-    sample, offset, mask, channel, _, position = patch(task, sizes.map, form)
-    pooled = sizes.pooled
-    start = sample * sample_size(sizes.map, form)
-    pooled_start = sample * channel_count(pooled, form) * pooled.positions
-    value = read(x + start + offset, mask)
-    row, column = divide(position, sizes.map.width, sizes.map.by_width)
+    patch, pooled = find_patch(task, sizes.map, form), sizes.pooled
+    start = patch.sample * channel_count(pooled, form) * pooled.positions
+    value = read_patch(x, patch, sizes.map, form)
+    row, column = divide(patch.position, sizes.map.width, sizes.map.by_width)
     last_down, row_tap = divide(row + sizes.row_padding, sizes.row_stride, sizes.by_row_stride)
     last_across, column_tap = divide(
         column + sizes.column_padding, sizes.column_stride, sizes.by_column_stride
@@ -78,14 +76,13 @@ def window_pool_gradient(
     result = tl.zeros_like(value)
     for up in range(tl.cdiv(sizes.rows, sizes.row_stride)):
         down = last_down - up
-        in_rows = (down >= 0) & (down < pooled.height)
-        in_rows &= row_tap + up * sizes.row_stride < sizes.rows
+        in_rows = is_below(down, pooled.height) & (row_tap + up * sizes.row_stride < sizes.rows)
         for back in range(tl.cdiv(sizes.columns, sizes.column_stride)):
             across = last_across - back
-            covers = in_rows & (across >= 0) & (across < pooled.width)
-            covers = mask & (covers & (column_tap + back * sizes.column_stride < sizes.columns))
+            covers = patch.mask & in_rows & is_below(across, pooled.width)
+            covers &= column_tap + back * sizes.column_stride < sizes.columns
             window = down * pooled.width + across
-            at = element_offset(channel, window, pooled.positions, pooled, form)
-            share = closeness(value, read(peaks + pooled_start + at, covers), sizes.map)
-            result += tl.where(covers, share * read(weights + pooled_start + at, covers), 0.0)
-    tl.store(dx + start + offset, result, mask)
+            at = element_offset(patch.channel, window, pooled.positions, pooled, form)
+            share = closeness(value, read(peaks + start + at, covers), sizes.map)
+            result += tl.where(covers, share * read(weights + start + at, covers), 0.0)
+    write_patch(dx, result, patch, sizes.map, form)
