@@ -1,10 +1,11 @@
-"""Costs that do not depend on the map: importing, the first call, and the Python around launches."""
+"""Fixed costs: importing, the first call, and the Python around launches."""
 
 import os
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 
@@ -44,7 +45,11 @@ def _python_time(module: torch.nn.Module) -> Row:
 
     x = torch.randn(2, 64, 4, 4, requires_grad=True)
     weights, grad = list(module.parameters()), torch.randn_like(x)
-    forms = {"ours": module, "eager": peers.plain_form(module), "one operator": lambda x: x * 2}
+    forms: dict[str, Any] = {
+        "ours": module,
+        "eager": peers.plain_form(module),
+        "one operator": lambda x: x * 2,
+    }
     steps = {
         name: timing.training_step(form, [x], [] if name == "one operator" else weights, grad)
         for name, form in forms.items()

@@ -76,8 +76,10 @@ def report(results: Results) -> str:
     about = ", ".join(f"{name} {value}" for name, value in results.about.items())
     if "microseconds" not in results.rows[0]:
         header = list(dict.fromkeys(name for row in results.rows for name in row))
-        return f"{about}\n\n{table(header, ([row.get(name, '') for name in header] for row in results.rows))}"
-    return f"{about}\n\nWorst cases\n\n{worst_cases(results.rows)}\n\nSpeed-up over\n\n{summary(results.rows)}"
+        lines = ([row.get(name, "") for name in header] for row in results.rows)
+        return f"{about}\n\n{table(header, lines)}"
+    parts = (about, "Worst cases", worst_cases(results.rows), "Speed-ups", summary(results.rows))
+    return "\n\n".join(parts)
 
 
 def _against_best(row: Row) -> float:

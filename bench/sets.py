@@ -12,7 +12,7 @@ MOST_ELEMENTS = 16 << 20
 
 
 def headline(seed: int, device: torch.device) -> list[Trial]:
-    """The six main subjects on the thirty headline cases, forward plus backward, against all peers."""
+    """The six main subjects on thirty cases, forward plus backward, against all peers."""
     every = cases.HEADLINE + cases.seeded(seed, 6, device, MOST_ELEMENTS)
     return [
         Trial(name, case, "train", True, device.type == "cuda" and number % 5 == 0)

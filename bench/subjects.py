@@ -1,4 +1,4 @@
-"""Every public op and module as something to time, with its plain form and other libraries' blocks."""
+"""Every public op and module as something to time, with its peers."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,8 +17,10 @@ from .cases import Shape
 
 
 class Subject(NamedTuple):
-    """`takes` lists the module's inputs: x for the map, z for a vector. `passes` is the least number
-    of reads and writes of the map, forward and backward."""
+    """`takes` lists the inputs: x for the map, z for a vector.
+
+    `passes` is the least number of reads and writes of the map, forward and backward.
+    """
 
     build: Callable[[Shape], nn.Module]
     takes: str = "x"

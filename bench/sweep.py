@@ -21,7 +21,8 @@ def measure(device: torch.device, seconds: float) -> Iterator[Row]:
     """Each variant must first give right results. Figures are speed-ups over the rule's choice."""
     from chanattn_kernels.backends.triton import rules
 
-    choices = {"rule": {}} | {variant: {"variant": variant} for variant in rules.VARIANTS}
+    choices: dict[str, Row] = {"rule": {}}
+    choices |= {variant: {"variant": variant} for variant in rules.VARIANTS}
     choices |= {f"{n} programs": {"programs_per_processor": n} for n in PROGRAMS_PER_PROCESSOR}
     end = time.monotonic() + seconds
     for case, subject in tqdm(

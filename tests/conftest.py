@@ -39,7 +39,7 @@ def pytest_terminal_summary(terminalreporter):
         terminalreporter.write_line(f"Triton kernels ran on {torch.cuda.get_device_name()}.")
     else:
         terminalreporter.write_line(
-            "No GPU: Triton kernels were only interpreted on the CPU and compiled, not run on a card."
+            "No GPU: Triton kernels were interpreted and compiled, but not run on a card."
         )
 
 

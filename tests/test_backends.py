@@ -37,7 +37,7 @@ def test_a_backward_on_another_thread_sees_the_choice():
 
 
 def test_a_chosen_back_end_that_cannot_run_is_an_error():
-    with pytest.raises(RuntimeError, match="cpp back end cannot take .* only on the CPU"):
+    with pytest.raises(RuntimeError, match=r"cpp back end cannot take .* only on the CPU"):
         selection.resolve("cpp", torch.device("cuda"), torch.float32)
 
 
@@ -83,10 +83,12 @@ def test_older_instruction_sets(capability, build):
         import sys, pytest
         from chanattn_kernels.backends.cpp.extension import BUILD
         assert BUILD == sys.argv[1], BUILD
-        files = ["tests/test_pooling.py", "tests/test_properties.py", "tests/test_accuracy.py"]
-        sys.exit(pytest.main(["-qx", "-p", "no:cacheprovider", "-k", "not triton and not reference", *files]))
+        sys.exit(pytest.main(sys.argv[2:]))
     """
-    assert " passed" in run_python("-c", script, build, ATEN_CPU_CAPABILITY=capability).stdout
+    files = [f"tests/test_{name}.py" for name in ("pooling", "properties", "accuracy")]
+    options = ["-qx", "-p", "no:cacheprovider", "-k", "not triton and not reference", *files]
+    done = run_python("-c", script, build, *options, ATEN_CPU_CAPABILITY=capability)
+    assert " passed" in done.stdout
 
 
 def test_the_extension_does_not_link_pytorch():

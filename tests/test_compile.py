@@ -25,7 +25,7 @@ from tests.test_training import penalised, results
 @pytest.fixture(autouse=True)
 def _fresh_compiler():
     torch.compiler.reset()
-    # A cached graph would hide a change to our operators; and compiled code is to draw as eager does.
+    # Compiled code is to draw as eager does, and a cached graph would hide changed operators.
     with (
         torch._inductor.config.patch(fallback_random=True),
         torch._functorch.config.patch(enable_autograd_cache=False),

@@ -64,12 +64,9 @@ def squeeze_excite(
 
 def channel_filter(signals: Tensor, filters: Tensor) -> Tensor:
     """Signals (N, S, C) through zero-padded filters (S, k), summed: tap ⌊(k−1)/2⌋ is the centre."""
-    taps, channels = filters.shape[1], signals.shape[2]
+    taps = filters.shape[1]
     padded = F.pad(signals, ((taps - 1) // 2, taps // 2))
-    # A matrix product, since convolutions on a GPU default to TF32 and may be nondeterministic.
-    device = signals.device
-    index = torch.arange(channels, device=device).unsqueeze(1) + torch.arange(taps, device=device)
-    return (padded[:, :, index] @ filters.unsqueeze(2)).sum((1, 3))
+    return F.conv1d(padded, filters.unsqueeze(0)).squeeze(1)
 
 
 def eca(z: Tensor, weight: Tensor, gate: str) -> Tensor:

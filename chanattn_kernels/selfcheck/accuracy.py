@@ -71,6 +71,7 @@ def _rounding(kind: torch.finfo, size: float) -> float:
     return (1 if kind.bits == 16 else ROUNDING_UNITS) * kind.eps * max(size, kind.tiny)
 
 
+@torch.backends.cudnn.flags(enabled=False)  # Its default, TF32, would slacken the yardstick.
 def _results(
     function: Function, inputs: Sequence[Tensor], grad: Tensor | None
 ) -> tuple[list[Tensor], Tensor]:

@@ -1,0 +1,58 @@
+"""The benchmark checks what it times, and its files turn into tables and plots."""
+
+import pytest
+import torch
+
+from bench import cases, plots, report, results, subjects
+from bench.trial import Contest, Trial
+from chanattn_kernels import functional
+
+CPU = torch.device("cpu")
+TINY = cases.Case(cases.Shape("tiny", 64, 9, 9, 8), 4, "nhwc", "float32")
+
+
+def test_the_headline_shapes_are_those_of_their_networks():
+    real = {shape for network in cases.NETWORKS for shape in cases.network_shapes(network)}
+    assert len(cases.HEADLINE) == 24
+    assert {case.shape for case in cases.HEADLINE} <= real
+
+
+@pytest.mark.parametrize("subject", subjects.SUBJECTS)
+def test_each_subject_and_its_plain_form_agree_and_run(subject):
+    contest = Contest(Trial(subject, TINY, "train"), CPU)
+    contest.check()
+    ours, eager = (step() for step in contest.steps().values())
+    assert [gradient.shape for gradient in ours] == [gradient.shape for gradient in eager]
+
+
+def test_a_peer_that_computes_something_else_is_not_timed(monkeypatch):
+    monkeypatch.setattr(functional, "eca", lambda x, weight, **_: x * weight.sum())
+    with pytest.raises(AssertionError, match="eager computes something else"):
+        Contest(Trial("ECA", TINY, "train"), CPU).run()
+
+
+def test_from_rows_to_tables_and_plots(tmp_path):
+    def row(case, **microseconds):
+        return {
+            "subject": "SE",
+            "mode": "train",
+            "case": case,
+            "bytes": 1,
+            "microseconds": microseconds,
+        }
+
+    rows = [
+        row("quick", ours=1, eager=9, compiled=8, copy=1),
+        row("slow", ours=4, eager=2, compiled=4, copy=1),
+    ]
+    results.write(tmp_path / "run.jsonl", CPU, {"seed": 0}, rows)
+    found = results.read(tmp_path / "run.jsonl")
+    assert (found.rows, found.about["torch"]) == (rows, torch.__version__)
+    text = report.report(found)
+    assert "| SE | 2 | 2.00× | 2.12× | 2.83× | 0.50× |" in text
+    assert text.index("slow") < text.index("quick")
+    plots.draw(found, tmp_path)
+    assert {path.name for path in tmp_path.glob("*.png")} == {
+        "speedup-cpu.png",
+        "bandwidth-cpu.png",
+    }
