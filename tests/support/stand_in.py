@@ -83,10 +83,10 @@ class Launch:
 class StandIn:
     """With `record` off, a launch does nothing at all, which leaves only the host's time."""
 
-    def __init__(self, arch, record=True):
+    def __init__(self, arch, record, device):
         is_amd = isinstance(arch, str)
         self.target = GPUTarget("hip" if is_amd else "cuda", arch, 64 if is_amd else 32)
-        self.device = arch  # Triton caches kernels by device, so each target needs its own.
+        self.device = arch if device is None else device  # Triton keeps kernels by device.
         self.stream = 0
         self.utils = self
         self.record = record
@@ -129,9 +129,9 @@ def _launch(x, y, z, stream, binary, _metadata, details, enter, _leave, *argumen
 
 
 @contextlib.contextmanager
-def compile_only(arch, record=True):
+def compile_only(arch, record=True, device=None):
     """Yields the list of launches made for `arch`, one of `TARGETS`."""
-    stand_in, previous = StandIn(arch, record), driver._active
+    stand_in, previous = StandIn(arch, record, device), driver._active
     driver.set_active(stand_in)
     try:
         yield stand_in.launches

@@ -66,7 +66,9 @@ class GSAMLP(Excitation):
         )
         # Each block of columns repeats the first layer, so one should cover the group.
         columns = min(max(next_power_of_2(sizes.outputs), 16), 128)
-        rows, kind = min(steps.most_rows, 8), "sigmoid" if op.scale else ""
+        needs_more_registers = z.vector.parts > 1 or self.memory.dtype.itemsize == 8
+        rows = min(steps.most_rows, 2 if needs_more_registers else 8)
+        kind = "sigmoid" if op.scale else ""
         form = VectorForm(steps.dtype, rows, columns, 16, z.reading, kind)
         buffers = (
             gate,

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from torch import Tensor
@@ -34,8 +35,14 @@ Reduction = tuple[Vector, Phase, Phase]
 def dct_table(
     axis: int, length: int, grid: int, dtype: torch.dtype, device: torch.device
 ) -> Tensor:
-    like = torch.empty(0, dtype=torch.float64, device="cpu")
-    return dct_profiles(like, axis, length, grid).to(dtype).to(device)
+    """Made on another thread, so that it is not taken from the memory pool of a graph's warm-up."""
+
+    def make() -> Tensor:
+        like = torch.empty(0, dtype=torch.float64, device="cpu")
+        return dct_profiles(like, axis, length, grid).to(dtype).to(device)
+
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(make).result()
 
 
 class MapSteps:
@@ -43,7 +50,7 @@ class MapSteps:
         self.op, self.memory = op, memory
         self.geometry = Geometry(op, memory.inputs["x"], rule, dy)
         self.tables = (Buffer("down"), Buffer("across")) if op.pool == "dct" else (None, None)
-        self.details = (memory.saved("counts"), memory.saved("remainders"))
+        self.details = (memory.saved("tie_shares"), memory.saved("remainders"))
 
     def squeeze(self, result: Buffer | None, is_read_in_parts: bool) -> Reduction:
         copy = self.memory.saved("pooled")

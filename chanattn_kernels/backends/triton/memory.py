@@ -43,7 +43,7 @@ def saved_regions(op: Op, inputs: Inputs) -> dict[str, Buffer]:
     by_channel, by_hidden = _EXCITATION_REGIONS.get(op.excite, ((), ()))
     optional = {
         "pooled": op.pool and (op.excite or op.scale or op.pool in (*_COUNTING_POOLS, "moments")),
-        "counts": op.pool in _COUNTING_POOLS,
+        "tie_shares": op.pool in _COUNTING_POOLS,
         "remainders": op.pool == "moments",
         "gate": op.excite and op.scale,
         "gate_slope": op.excite == "gsamlp" and op.scale,

@@ -43,48 +43,62 @@ def ghp_gradient_by_window(
     top, left = 3 * down - 1, 3 * across - 1
     exists = patch.mask & (down < sizes.down) & (across < sizes.across)
     each = read_by_channel(dz, patch, sizes, form) * from_bits(sizes.share, form.dtype)
-    factor = None if dy is None else read_by_channel(gate, patch, sizes, form)
+    start = patch.sample * sample_size(sizes, form)
     if codes is not None:
         window = down * sizes.across + across
         pointer = code_pointer(codes, patch.sample, patch.channel, window, sizes, form)
         code = tl.load(pointer, exists, NO_WINDOW).to(tl.int32)
+    if dy is not None:
+        factor = read_by_channel(gate, patch, sizes, form)
+        upstream: tl.tuple = ()
+        for tap in tl.static_range(TAPS):  # All at once: no load can move above a store.
+            upstream += (_read_dy_tap(dy, patch, top, left, tap, sizes, form),)
     if codes is None or tl.min(code) == 0:
-        plane = x + patch.sample * sample_size(sizes, form)
-        peak, total = peak_and_total(plane, patch.channel, top, left, 3, 3, exists, sizes, form)
+        peak, total = peak_and_total(x + start, patch.channel, top, left, 3, 3, exists, sizes, form)
         for index in range(TAPS):
-            value = read_tap(plane, patch.channel, top, left, index, 3, exists, sizes, form)[0]
+            value = read_tap(x + start, patch.channel, top, left, index, 3, exists, sizes, form)[0]
             exact = tl.where(exists, each * (closeness(value, peak, sizes) / total), 0.0)
-            _write_tap(dx, dy, factor, exact, patch, top, left, index, sizes, form)
+            if dy is not None:
+                exact += factor * _read_dy_tap(dy, patch, top, left, index, sizes, form)
+            offset, inside, _ = _find_tap(patch, top, left, index, sizes, form)
+            tl.store(dx + start + offset, exact, inside)
     else:
         marked = _marked_gradient(each, code)
         unmarked = marked * 0.0
         for tap in tl.static_range(TAPS):
             result = tl.where((code & 1 << tap) != 0, marked, unmarked)
-            _write_tap(dx, dy, factor, result, patch, top, left, tap, sizes, form)
+            if dy is not None:
+                result += factor * upstream[tap]
+            offset, inside, _ = _find_tap(patch, top, left, tap, sizes, form)
+            tl.store(dx + start + offset, result, inside)
 
 
 @triton.jit
-def _write_tap(
-    dx: tl.tensor,
-    dy: tl.tensor,
-    factor: tl.tensor,
-    result: tl.tensor,
+def _find_tap(
     patch: Patch,
     top: tl.tensor,
     left: tl.tensor,
     tap: tl.tensor,
     sizes: MapSizes,
     form: tl.constexpr,
-) -> None:
+) -> tuple:
     inside = patch.mask & is_in_plane(top + tap // 3, left + tap % 3, sizes)
     position = top * sizes.width + left + (tap // 3 * sizes.width + tap % 3)
-    offset = element_offset(patch.channel, position, sizes.positions, sizes, form)
-    if dy is not None:
-        sample, channel = patch.sample, patch.channel
-        result += factor * read_dy(
-            dy, sample, offset, inside, channel, position, inside, sizes, form
-        )
-    tl.store(dx + patch.sample * sample_size(sizes, form) + offset, result, inside)
+    return element_offset(patch.channel, position, sizes.positions, sizes, form), inside, position
+
+
+@triton.jit
+def _read_dy_tap(
+    dy: tl.tensor,
+    patch: Patch,
+    top: tl.tensor,
+    left: tl.tensor,
+    tap: tl.tensor,
+    sizes: MapSizes,
+    form: tl.constexpr,
+) -> tl.tensor:
+    offset, inside, position = _find_tap(patch, top, left, tap, sizes, form)
+    return read_dy(dy, patch.sample, offset, inside, patch.channel, position, inside, sizes, form)
 
 
 @triton.jit

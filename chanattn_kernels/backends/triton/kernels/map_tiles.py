@@ -146,7 +146,7 @@ def read_dy(
     else:
         if form.channels_last:
             offset = position * round_down(sizes.dy_position, form.vector) + channel
-        value = read(dy + sample * round_down(sizes.dy_sample, form.vector) + offset, mask)
+        value = read(dy + round_down(sample * sizes.dy_sample, form.vector) + offset, mask)
     return value
 
 

@@ -37,7 +37,7 @@ def map_gradient(
     gate: tl.tensor,
     dz: tl.tensor,
     z: tl.tensor,
-    counts: tl.tensor,
+    tie_shares: tl.tensor,
     remainders: tl.tensor,
     x: tl.tensor,
     down: tl.tensor,
@@ -65,7 +65,7 @@ def map_gradient(
     elif form.pool == "max" or form.pool == "avg_max":
         peak = read_by_channel(z, patch, sizes, form, rows - 1, rows)
         each = read_by_channel(dz, patch, sizes, form, rows - 1, rows)
-        each /= read_by_channel(counts, patch, sizes, form)
+        each *= read_by_channel(tie_shares, patch, sizes, form)
         each *= tl.where(read_patch(x, patch, sizes, form) == peak, 1.0, 0.0)
         result = result + each if form.pool == "avg_max" else each
 

@@ -29,7 +29,10 @@ def squeeze(
     sizes: MapSizes,
     form: tl.constexpr,
 ) -> None:
-    """`counts` takes the number of tied maxima, or of the positions behind a split's moments."""
+    """For a split, `counts` takes the number of its tied maxima, or of its positions for moments.
+
+    For a whole plane it takes each tied maximum's share, which spares dx a division.
+    """
     sample, split, channel, live = strip(task, sizes, form)
     x += sample * sample_size(sizes, form)
     row = sample * sizes.splits + split
@@ -59,6 +62,8 @@ def squeeze(
         first = row_sum(total)
         if form.pool == "avg":
             first /= tl.cast(sizes.positions, form.dtype)
+    if counts is not None and form.pool != "moments":
+        count = tl.where(sizes.splits == 1, 1.0 / count, count)
     _publish(result, copy, counts, first, second, count, row, sizes.channels, channel, live)
 
 
@@ -98,6 +103,7 @@ def combine_splits(
             row = sample * parts + part
             ties = read(partial_counts + row * channels + channel, live)
             count += tl.where(read(partial + row * width + channel, live) == peak, ties, 0.0)
+        count = 1.0 / count
     _publish(result, copy, counts, first, second, count, sample, channels, channel, live)
 
 
@@ -139,10 +145,11 @@ def _mean_and_peak(
     for step in range(split, sizes.steps, sizes.splits):
         offset, mask, _, inside = strip_tile(channel, live, step, sizes, form)
         value = read(x + offset, mask)
-        total += tl.where(inside, value, 0.0)
-        value = tl.where(inside, value, -INFINITY)
-        ties = tl.where(value > peaks, 1.0, tl.where(inside & (value == peaks), ties + 1.0, ties))
-        peaks = larger(peaks, value)
+        total = tl.where(inside, total + value, total)
+        peaks_so_far = peaks
+        peaks = tl.where(inside, larger(peaks, value), peaks)
+        ties = tl.where(peaks == peaks_so_far, ties, 0.0)
+        ties = tl.where(inside & (value == peaks), ties + 1.0, ties)
     is_number = peaks == peaks
     peak = tl.max(tl.where(is_number, peaks, -INFINITY), 1)[:, None]
     # `tl.max` drops NaN, so it travels with the count.
