@@ -65,9 +65,9 @@ struct Call {
   void* state = nullptr;              // Null in a forward that keeps nothing.
   void* result = nullptr;
 
-  Pointers gradients{};       // Null where none is needed.
-  void* dvector = nullptr;    // The gradient of a vector result.
-  const void* dy = nullptr;   // The gradient of a map result, or of the scale after a lone pool.
+  Pointers gradients{};      // Null where none is needed.
+  void* dvector = nullptr;   // The gradient of a vector result.
+  const void* dy = nullptr;  // The gradient of a map result, or of the scale after a lone pool.
   Strides dy_strides{};
   void* outer_gate = nullptr;  // That scale's gate.
 };

@@ -15,7 +15,8 @@ namespace {
 void* address(py::handle tensor) {
   if (tensor.is_none()) return nullptr;
   static const py::handle method = py::str("data_ptr").release();
-  const auto number = py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), method.ptr()));
+  const auto number =
+      py::reinterpret_steal<py::object>(PyObject_CallMethodNoArgs(tensor.ptr(), method.ptr()));
   if (!number) throw py::error_already_set();
   void* pointer = PyLong_AsVoidPtr(number.ptr());
   if (!pointer) throw py::value_error("a tensor must have memory; got one whose storage was freed");
@@ -32,7 +33,8 @@ Pointers addresses(const py::sequence& tensors) {
 template <class T>
 void run_typed(const Settings& settings, const Call& call, bool is_backward) {
   const auto run = [=](auto&& kernel) { is_backward ? kernel.backward() : kernel.forward(); };
-  settings.pool == Pool::window ? run(WindowPool<T>(settings, call)) : run(Pipeline<T>(settings, call));
+  settings.pool == Pool::window ? run(WindowPool<T>(settings, call))
+                                : run(Pipeline<T>(settings, call));
 }
 
 void run(const Settings& settings, const Call& call, bool is_backward) {
@@ -45,7 +47,8 @@ void run(const Settings& settings, const Call& call, bool is_backward) {
   }
 }
 
-Call make_call(int threads, const py::sequence& inputs, py::handle noise, py::handle dct_weights, py::handle state) {
+Call make_call(int threads, const py::sequence& inputs, py::handle noise, py::handle dct_weights,
+               py::handle state) {
   Call call;
   call.threads = threads;
   call.inputs = addresses(inputs);
@@ -64,7 +67,8 @@ void forward(const Settings& settings, int threads, const py::sequence& inputs, 
 
 void backward(const Settings& settings, int threads, const py::sequence& inputs, py::handle noise,
               py::handle dct_weights, py::handle state, const py::sequence& gradients,
-              py::handle dvector, py::handle dy, std::array<Index, 3> dy_strides, py::handle outer_gate) {
+              py::handle dvector, py::handle dy, std::array<Index, 3> dy_strides,
+              py::handle outer_gate) {
   Call call = make_call(threads, inputs, noise, dct_weights, state);
   call.gradients = addresses(gradients);
   call.dvector = address(dvector);
@@ -94,7 +98,8 @@ Dtype parse_dtype(py::handle dtype) {
 }
 
 Nonlinearity parse_nonlinearity(py::handle name) {
-  return parse<Nonlinearity>(name, {"relu", "silu", "gelu", "hardswish", "leaky_relu", "sigmoid", "hardsigmoid"});
+  return parse<Nonlinearity>(
+      name, {"relu", "silu", "gelu", "hardswish", "leaky_relu", "sigmoid", "hardsigmoid"});
 }
 
 Settings make_settings(const py::kwargs& given) {
@@ -102,8 +107,10 @@ Settings make_settings(const py::kwargs& given) {
   const auto read = [&](const char* name, auto& field) {
     if (given.contains(name)) field = given[name].cast<std::decay_t<decltype(field)>>();
   };
-  s.pool = parse<Pool>(given["pool"], {"", "avg", "max", "ghp", "avg_max", "moments", "energy", "dct", "window"});
-  s.excite = parse<Excite>(given["excite"], {"", "grouped", "gsamlp", "mixed", "se", "eca", "clocal"});
+  s.pool = parse<Pool>(given["pool"],
+                       {"", "avg", "max", "ghp", "avg_max", "moments", "energy", "dct", "window"});
+  s.excite =
+      parse<Excite>(given["excite"], {"", "grouped", "gsamlp", "mixed", "se", "eca", "clocal"});
   s.fusion = parse<Fusion>(given["fusion"], {"fixed", "random", "mul", "tensor", "adaptive"});
   s.act = parse_nonlinearity(given["act"]);
   s.gate = parse_nonlinearity(given["gate"]);

@@ -36,7 +36,8 @@ struct Schedule {
     team_size = batch % threads == 0 || batch >= 4 * threads ? 1 : threads;
     chunk_size = std::clamp<Index>(kCacheBytes / (sample_bytes + 1), 1, kLargestChunk);
     // Four samples share one read of the weights, which counts for more when those are large.
-    if (chunk_size >= 4 || 8 * cost > sample_bytes) chunk_size = std::max<Index>(chunk_size / 4, 1) * 4;
+    if (chunk_size >= 4 || 8 * cost > sample_bytes)
+      chunk_size = std::max<Index>(chunk_size / 4, 1) * 4;
     chunk_size = std::min(chunk_size * team_size, ceil_div(batch * team_size, threads));
   }
   Index teams() const { return threads / team_size; }
@@ -53,7 +54,8 @@ class Pipeline {
         call_(call),
         elements_(settings.shape.elements()),
         excitation_(make_excitation<A>(settings, call)),
-        schedule_(settings, call.threads, elements_ * sizeof(T) * (call.dy ? 2 : 1), excitation_->cost()),
+        schedule_(settings, call.threads, elements_ * sizeof(T) * (call.dy ? 2 : 1),
+                  excitation_->cost()),
         stages_(settings, call, schedule_.threads, schedule_.team_size, schedule_.chunk_size) {}
 
   void forward() {
@@ -75,14 +77,16 @@ class Pipeline {
     Excitation<A>& excitation = *excitation_;
     T* dx = (T*)call_.gradients[kX];
     const auto is_needed = [](void* gradient) { return gradient != nullptr; };
-    const bool needs_weights = std::any_of(call_.gradients.begin() + kWeights, call_.gradients.end(), is_needed);
+    const bool needs_weights =
+        std::any_of(call_.gradients.begin() + kWeights, call_.gradients.end(), is_needed);
     const Index tally = excitation.work.take(settings_.shape.channels);
     const Index width = ceil_div(excitation.work.used(), 16) * 16;
     const Index chunk_rows = schedule_.teams() * schedule_.chunk_size;
     const Scratch<A> work((needs_weights ? settings_.batch : chunk_rows) * width);
     const Rows<A> state{(A*)call_.state, excitation.state.used()}, all_work{work.get(), width};
 
-    // A dy in another layout is rearranged chunk by chunk; large samples where dx will replace them.
+    // A dy in another layout is rearranged chunk by chunk; large samples where dx will replace
+    // them.
     const bool rearranges = call_.dy && !is_laid_out_as(call_.dy_strides, settings_.shape);
     const bool borrows_dx = dx && elements_ * sizeof(T) > (1 << 20);
     const Scratch<T> own_dy(rearranges && !borrows_dx ? chunk_rows * elements_ : 0);
@@ -95,7 +99,8 @@ class Pipeline {
         job.work = needs_weights ? all_work.from_row(job.first) : team_rows(job, work.get(), width);
         Samples<const T> dy{(const T*)call_.dy, call_.dy_strides.sample};
         if (rearranges) {
-          const Samples<T> target = borrows_dx ? samples(job, dx) : team_rows(job, own_dy.get(), elements_);
+          const Samples<T> target =
+              borrows_dx ? samples(job, dx) : team_rows(job, own_dy.get(), elements_);
           stages_.rearrange_samples(job, dy.data, call_.dy_strides, target);
           dy = {target.data, target.stride};
         } else if (dy.data) {
@@ -122,11 +127,13 @@ class Pipeline {
       stages_.scale(job, samples(job, (const T*)call_.inputs[kX]), excitation.result(job),
                     samples(job, (T*)call_.result));
     } else {
-      job.write(excitation.result(job), excitation.result_width, {call_.result, settings_.result_dtype});
+      job.write(excitation.result(job), excitation.result_width,
+                {call_.result, settings_.result_dtype});
     }
   }
 
-  void backward_chunk(const Job& job, Samples<const T> dy, Rows<A> tally, bool needs_weights) const {
+  void backward_chunk(const Job& job, Samples<const T> dy, Rows<A> tally,
+                      bool needs_weights) const {
     const Excitation<A>& excitation = *excitation_;
     const Index channels = settings_.shape.channels;
     T* dx = (T*)call_.gradients[kX];
@@ -135,17 +142,21 @@ class Pipeline {
     const Rows<A> z = excitation.z(job), dresult = excitation.dresult(job), unwanted{};
 
     if (needs_dz || needs_weights) {
-      if (!settings_.scale) job.read({call_.dvector, settings_.result_dtype}, excitation.result_width, dresult);
-      stages_.prepare_gradient(job, dy, settings_.scale ? dresult : unwanted, z, dx ? tally : unwanted);
+      if (!settings_.scale)
+        job.read({call_.dvector, settings_.result_dtype}, excitation.result_width, dresult);
+      stages_.prepare_gradient(job, dy, settings_.scale ? dresult : unwanted, z,
+                               dx ? tally : unwanted);
       excitation.backward(job, needs_dz);
     }
     if (call_.gradients[kZ]) {
       job.write(excitation.dz(job), channels, {call_.gradients[kZ], settings_.dtypes[kZ]});
     }
     if (!dx) return;
-    const Rows<A> gate = call_.outer_gate ? Rows<A>{(A*)call_.outer_gate, channels}.from_row(job.first)
-                                          : excitation.result(job);
-    if (pools) return stages_.input_gradient(job, dy, gate, z, excitation.dz(job), tally, samples(job, dx));
+    const Rows<A> gate = call_.outer_gate
+                             ? Rows<A>{(A*)call_.outer_gate, channels}.from_row(job.first)
+                             : excitation.result(job);
+    if (pools)
+      return stages_.input_gradient(job, dy, gate, z, excitation.dz(job), tally, samples(job, dx));
     stages_.scale(job, dy, gate, samples(job, dx));
   }
 
@@ -155,7 +166,9 @@ class Pipeline {
     const Range mine = alone ? everyone.share(settings_.batch) : Range{0, settings_.batch};
     for (Index first = mine.begin; first < mine.end; first += schedule_.chunk_size) {
       const Index size = std::min(schedule_.chunk_size, mine.end - first);
-      Job job{{alone ? Team{} : everyone, first, size, {}, {}}, everyone.rank};
+      Job job{{alone ? Team{} : everyone, first, size, {}, {}},
+              everyone.rank,
+              std::min(size, mine.end - first - size)};
       f(job);
     }
   }

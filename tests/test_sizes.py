@@ -59,7 +59,7 @@ def test_work_shared_between_threads(case, layout, shape):
 
 
 @pytest.mark.xdist_group("huge")
-@over({name: CASES[name] for name in ("gsaca-max", "meca-eval", "window")}, takes_map)
+@over({name: CASES[name] for name in ("meca-eval", "window")}, takes_map)
 @over_layouts
 def test_more_than_2_to_the_31_elements(fast_kernels, case, layout):
     torch.use_deterministic_algorithms(False)

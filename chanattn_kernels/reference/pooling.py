@@ -8,6 +8,8 @@ from torch import Tensor
 
 from ..ops import DEFAULT_TAU
 
+_UNDERFLOW = 746  # exp(−this) is 0 even in fp64.
+
 # FcaNet's sixteen best frequencies on a 7×7 grid: along the rows, then along the columns.
 DCT_FREQUENCIES = (
     (0, 0, 6, 0, 0, 1, 1, 4, 5, 1, 3, 0, 0, 0, 3, 2),
@@ -18,7 +20,8 @@ DCT_FREQUENCIES = (
 def smooth_max(windows: Tensor, inside: Tensor, dims: tuple[int, ...], tau: float) -> Tensor:
     """m + τ·ln Σ exp((x − m)/τ) over `dims`. Where `inside` is false, windows hold −∞ padding."""
     peak = windows.detach().amax(dims, keepdim=True)
-    rivals = ((windows == peak) | (peak - windows.detach() < 3 * tau)) & inside
+    distance = torch.where(windows == peak, 0.0, peak - windows.detach())
+    rivals = (distance < 3 * tau) & inside
     count = rivals.sum(dims, keepdim=True)
     # Any m gives the same function, so m is mostly a constant. But a clear winner takes its
     # gradient through m, or second derivatives would hold terms of size 1/τ that cancel only
@@ -28,7 +31,9 @@ def smooth_max(windows: Tensor, inside: Tensor, dims: tuple[int, ...], tau: floa
     m = torch.where(
         is_settled, torch.where(winners, windows, 0.0).sum(dims, keepdim=True) / count, peak
     )
-    gap = torch.where(winners, 0.0, torch.where(inside, windows - m, -math.inf))
+    # Terms that underflow stay apart from m, so that an infinite gradient does not become NaN.
+    gap = windows - torch.where(distance > _UNDERFLOW * tau, peak, m)
+    gap = torch.where(winners, 0.0, torch.where(inside, gap, -math.inf))
     return m.sum(dims) + tau * torch.log(torch.exp(gap / tau).sum(dims))
 
 

@@ -26,7 +26,8 @@ class Excitation {
       : settings(settings),
         call(call),
         channels(settings.shape.channels),
-        z_width(channels * (settings.pool == Pool::avg_max || settings.pool == Pool::moments ? 2 : 1)),
+        z_width(channels *
+                (settings.pool == Pool::avg_max || settings.pool == Pool::moments ? 2 : 1)),
         result_width(settings.excite == Excite::none ? z_width : result_width),
         z_(state.take(z_width)),
         dz_(work.take(z_width)),
@@ -74,12 +75,12 @@ class Excitation {
 };
 
 // Names from a base class that is a template have to be brought in one by one.
-#define USING_EXCITATION(A)                                                         \
-protected:                                                                          \
-  using Base = Excitation<A>;                                                       \
-  using V = Vec<A>;                                                                 \
-  using Base::call, Base::channels, Base::dense, Base::dresult, Base::dz;           \
-  using Base::gradient, Base::grouped, Base::result, Base::settings, Base::state;   \
+#define USING_EXCITATION(A)                                                       \
+ protected:                                                                       \
+  using Base = Excitation<A>;                                                     \
+  using V = Vec<A>;                                                               \
+  using Base::call, Base::channels, Base::dense, Base::dresult, Base::dz;         \
+  using Base::gradient, Base::grouped, Base::result, Base::settings, Base::state; \
   using Base::weight, Base::work, Base::z
 
 }  // namespace chanattn

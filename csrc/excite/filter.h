@@ -25,39 +25,43 @@ class Filter : public Excitation<A> {
   }
 
   void forward(const Chunk<A>& chunk) const override {
-    const Rows<A> gate = result(chunk);
+    const Rows<A> logit = chunk.state.from_column(logit_);
     for (Index s = 0; s < signals_; ++s) {
-      pad(chunk, signal(chunk, s), (taps_ - 1) / 2, [&](auto at) LAMBDA {
-        return at(z(chunk).from_column(s * channels));
-      });
+      pad(chunk, signal(chunk, s), (taps_ - 1) / 2,
+          [&](auto at) LAMBDA { return at(z(chunk).from_column(s * channels)); });
     }
     split_groups(chunk.team, chunk.size, channels, kLanes<A>, [&](Index row, Range range) {
       for (Index s = 0; s < signals_; ++s) {
-        correlate({filter(s), 0, 1}, signal(chunk, s)[row], range, gate[row], s > 0);
+        correlate({filter(s), 0, 1}, signal(chunk, s)[row], range, logit[row], s > 0);
       }
     });
     chunk.team.wait();
     chunk.for_cells(channels, [&](auto at) LAMBDA {
-      at.set(gate, activate(settings.gate, offset_ ? at(gate) + at(Rows<A>{offset_, 0}) : at(gate)));
+      if (offset_) at.set(logit, at(logit) + at(Rows<A>{offset_, 0}));
+      at.set(result(chunk), activate(settings.gate, at(logit)));
     });
   }
 
   void backward(const Chunk<A>& chunk, bool needs_dz) const override {
     const Rows<A> padded = chunk.work.from_column(dlogit_);
     pad(chunk, padded, taps_ / 2, [&](auto at) LAMBDA {
-      return gate_gradient(settings.gate, at(result(chunk)), at(dresult(chunk)));
+      const V gate = at(result(chunk)), dgate = at(dresult(chunk));
+      if (settings.gate != Nonlinearity::sigmoid) return gate_gradient(settings.gate, gate, dgate);
+      // 1 − gate would lose digits near 1, and a few weights collect the errors of all channels.
+      return dgate * gate * sigmoid(-at(chunk.state.from_column(logit_)));
     });
     for (Index s = 0; s < signals_; ++s) {
       if (needs_dz) {
         split_groups(chunk.team, chunk.size, channels, kLanes<A>, [&](Index row, Range range) {
-          correlate({filter(s) + taps_ - 1, 0, -1}, padded[row], range, dz(chunk)[row] + s * channels, false);
+          correlate({filter(s) + taps_ - 1, 0, -1}, padded[row], range,
+                    dz(chunk)[row] + s * channels, false);
         });
       }
       if (gradient(0) || gradient(2)) {  // ECA's filter, or C-Local's mix or taps.
         const Rows<A> dfilter = sample_dfilters(chunk).from_column(s * taps_);
         split_groups(chunk.team, chunk.size, taps_, kLanes<A>, [&](Index row, Range range) {
-          dots<A>(dlogit(chunk).from_row(row), 1, Rows<A>{signal(chunk, s)[row], 1}, range, channels,
-                  dfilter.from_row(row));
+          dots<A>(dlogit(chunk).from_row(row), 1, Rows<A>{signal(chunk, s)[row], 1}, range,
+                  channels, dfilter.from_row(row));
         });
       }
     }
@@ -70,7 +74,9 @@ class Filter : public Excitation<A> {
 
  protected:
   A* filter(Index s) const { return filters_.get() + s * taps_; }
-  Rows<A> dlogit(const Chunk<A>& chunk) const { return chunk.work.from_column(dlogit_ + taps_ / 2); }
+  Rows<A> dlogit(const Chunk<A>& chunk) const {
+    return chunk.work.from_column(dlogit_ + taps_ / 2);
+  }
   Rows<A> sample_dfilters(const Chunk<A>& chunk) const { return chunk.work.from_column(dfilters_); }
 
   void correlate(Factors<A> taps, A* padded, Range range, A* target, bool accumulate) const {
@@ -94,10 +100,11 @@ class Filter : public Excitation<A> {
       std::fill_n(target[row], margin, A(0));
       std::fill_n(target[row] + margin + channels, taps_ - margin, A(0));
     });
-    chunk.for_cells(channels, [&](auto at) LAMBDA { at.set(target.from_column(margin), value(at)); });
+    chunk.for_cells(channels,
+                    [&](auto at) LAMBDA { at.set(target.from_column(margin), value(at)); });
   }
 
-  const Index padded_signals_ = state.take(signals_ * padded_width_);
+  const Index padded_signals_ = state.take(signals_ * padded_width_), logit_ = state.take(channels);
   const Index dlogit_ = work.take(padded_width_), dfilters_ = work.take(signals_ * taps_);
 };
 
@@ -115,14 +122,16 @@ class CLocal : public Filter<A> {
   void prepare(Team team, bool is_backward) override {
     if (team.rank == 0) {
       for (Index f = 0; f < count_; ++f) {
-        for (int s = 0; s < kMixed; ++s) mixing()[f][s] = s < 3 ? place(weight(kMix), weight(kMixBias), f, s).get(0) : 0;
+        for (int s = 0; s < kMixed; ++s)
+          mixing()[f][s] = s < 3 ? place(weight(kMix), weight(kMixBias), f, s).get(0) : 0;
       }
       std::fill_n(ones_.get(), padded_width_, A(0));
       std::fill_n(ones_.get() + (taps_ - 1) / 2, channels, A(1));
     }
     team.wait();
     split_groups(team, 1, taps_, kLanes<A>, [&](Index, Range range) {
-      combine<A>({mixing().data, 1, kMixed}, {0, kMixed}, {weight(kTaps), taps_}, range, count_, Rows<A>{filter(0), taps_});
+      combine<A>({mixing().data, 1, kMixed}, {0, kMixed}, {weight(kTaps), taps_}, range, count_,
+                 Rows<A>{filter(0), taps_});
     });
     team.wait();
     if (is_backward) return;
@@ -137,7 +146,8 @@ class CLocal : public Filter<A> {
     const Team team = batch.team;
     const Rows<A> dfilters{filter(0), taps_}, dlogit{per_channel_.get(), 0};  // Both are free now.
     sum_rows<A>(batch, this->dlogit(batch), channels, dlogit.data);
-    if (gradient(kMix) || gradient(kTaps)) sum_rows<A>(batch, this->sample_dfilters(batch), 2 * taps_, dfilters.data);
+    if (gradient(kMix) || gradient(kTaps))
+      sum_rows<A>(batch, this->sample_dfilters(batch), 2 * taps_, dfilters.data);
     team.wait();
     split_groups(team, 1, taps_, kLanes<A>, [&](Index, Range range) {
       dots<A>(dlogit, 1, Rows<A>{ones_.get(), 1}, range, channels, dfilters.from_row(2));
@@ -145,7 +155,8 @@ class CLocal : public Filter<A> {
     team.wait();
     const Range mine = team.share(count_);
     if (gradient(kTaps)) {
-      combine<A>({mixing().data, kMixed, 1}, mine, dfilters, {0, taps_}, 3, {gradient(kTaps), taps_});
+      combine<A>({mixing().data, kMixed, 1}, mine, dfilters, {0, taps_}, 3,
+                 {gradient(kTaps), taps_});
     }
     if (gradient(kMix) || gradient(kMixBias)) {
       const Rows<A> dmixing{dmixing_.get(), count_};

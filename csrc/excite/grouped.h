@@ -18,7 +18,8 @@ class Grouped : public Excitation<A> {
     const Rows<A> product = settings.shuffle ? chunk.state.from_column(product_) : result(chunk);
     map_.apply(chunk, z(chunk), product);
     chunk.team.wait();
-    if (settings.shuffle) permute_channels(chunk, product, map_.groups, map_.outputs, result(chunk));
+    if (settings.shuffle)
+      permute_channels(chunk, product, map_.groups, map_.outputs, result(chunk));
   }
 
   void backward(const Chunk<A>& chunk, bool needs_dz) const override {
@@ -66,7 +67,8 @@ class Gsamlp : public Excitation<A> {
     permute_channels(chunk, out, w_.groups, w_.inputs, shuffled);
     w_.apply(chunk, shuffled, out);
     chunk.team.wait();
-    if (settings.scale) chunk.for_cells(channels, [&](auto at) LAMBDA { at.set(out, sigmoid(at(out))); });
+    if (settings.scale)
+      chunk.for_cells(channels, [&](auto at) LAMBDA { at.set(out, sigmoid(at(out))); });
   }
 
   void backward(const Chunk<A>& chunk, bool needs_dz) const override {
@@ -108,14 +110,17 @@ class Gsamlp : public Excitation<A> {
     if constexpr (sizeof(A) == 4) {
       drawn = load(noise, at.count);
     } else {
-      for (Index i = 0; i < std::min<Index>(kLanes<A>, channels - at.column); ++i) drawn[i] = noise[i];
+      for (Index i = 0; i < std::min<Index>(kLanes<A>, channels - at.column); ++i)
+        drawn[i] = noise[i];
     }
     return value * (drawn >= A(float(settings.dropout)) ? splat(kept_scale_) : V{});
   }
 
-  const Linear<A> theta_ = grouped(0, channels), omega_ = grouped(1, channels), w_ = grouped(2, channels);
+  const Linear<A> theta_ = grouped(0, channels), omega_ = grouped(1, channels),
+                  w_ = grouped(2, channels);
   const A kept_scale_ = A(settings.dropout < 1 ? 1 / (1 - settings.dropout) : 0);
-  const Index u_ = state.take(channels), g_ = state.take(channels), shuffled_ = state.take(channels);
+  const Index u_ = state.take(channels), g_ = state.take(channels),
+              shuffled_ = state.take(channels);
   const Index du_ = work.take(channels), dv_ = work.take(channels);
 };
 

@@ -32,10 +32,11 @@ struct Linear {
   }
 
   // Layers with the same groups and inputs split the work alike, so they add up with no wait.
-  void input_gradient(const Chunk<A>& chunk, Rows<A> doutput, Rows<A> dinput, bool accumulate) const {
+  void input_gradient(const Chunk<A>& chunk, Rows<A> doutput, Rows<A> dinput,
+                      bool accumulate) const {
     split_groups(chunk.team, groups, inputs, kLanes<A>, [&](Index g, Range range) {
-      combine<A>({doutput.data + g * outputs, doutput.stride, 1}, {0, chunk.size}, matrix(weight, g),
-                 range, outputs, dinput.from_column(g * inputs), accumulate);
+      combine<A>({doutput.data + g * outputs, doutput.stride, 1}, {0, chunk.size},
+                 matrix(weight, g), range, outputs, dinput.from_column(g * inputs), accumulate);
     });
   }
 
@@ -46,28 +47,40 @@ struct Linear {
     const Index panel = std::max<Index>(8192 / batch.size / 64, 1) * 64;
     split_groups(batch.team, groups, outputs, 4, [&](Index g, Range range) {
       for (Index j = 0; j < inputs; j += panel) {
-        combine<A>({doutput.data + g * outputs, 1, doutput.stride}, range, input.from_column(g * inputs),
-                   {j, std::min(j + panel, inputs)}, batch.size, matrix(gradient, g));
+        combine<A>({doutput.data + g * outputs, 1, doutput.stride}, range,
+                   input.from_column(g * inputs), {j, std::min(j + panel, inputs)}, batch.size,
+                   matrix(gradient, g));
       }
     });
   }
 
-  AnyRows<A> matrix(Any<A> data, Index group) const { return {data + group * outputs * inputs, inputs}; }
+  AnyRows<A> matrix(Any<A> data, Index group) const {
+    return {data + group * outputs * inputs, inputs};
+  }
 };
 
-// target = the sum of the batch's rows, unless target is null.
+// target = the sum of the batch's rows, unless target is null. Few values result from many terms,
+// so the rounding errors are carried along (Kahan).
 template <class A>
 void sum_rows(const Chunk<A>& batch, Rows<A> source, Index width, Any<A> target) {
-  static constexpr A kOne = 1;
   if (!target) return;
   split_groups(batch.team, 1, width, kLanes<A>, [&](Index, Range range) {
-    combine<A>({&kOne, 0, 0}, {0, 1}, source, range, batch.size, {target, 0});
+    for_vectors<A>(range.begin, range.end, [&](Index column, auto count) LAMBDA {
+      Vec<A> total{}, excess{};
+      for (Index row = 0; row < batch.size; ++row) {
+        const Vec<A> term = load(source[row] + column, count) - excess, next = total + term;
+        excess = next - next == 0 ? (next - total) - term : Vec<A>{};  // An infinity stays one.
+        total = next;
+      }
+      target.write(column, total, count);
+    });
   });
 }
 
 // Channel g·width + j goes to j·groups + g. Exchanging the two sizes gives the inverse.
 template <class A>
-void permute_channels(const Chunk<A>& chunk, Rows<A> source, Index groups, Index width, Rows<A> target) {
+void permute_channels(const Chunk<A>& chunk, Rows<A> source, Index groups, Index width,
+                      Rows<A> target) {
   constexpr Index L = kLanes<A>;
   chunk.team.split(chunk.size, ceil_div(width, L), [&](Index row, Index vector) {
     const Index j = vector * L;

@@ -70,7 +70,8 @@ class Mixed : public Excitation<A> {
       total += fold_lanes<Add>(dgate * at(kept.v) - dgate * at(kept.u));
     });
     const A lambda = blend();
-    gradient(kBlend).set(0, settings.fusion == Fusion::adaptive ? sigmoid_gradient(lambda, A(total)) : A(total));
+    gradient(kBlend).set(
+        0, settings.fusion == Fusion::adaptive ? sigmoid_gradient(lambda, A(total)) : A(total));
   }
 
  private:
@@ -84,8 +85,12 @@ class Mixed : public Excitation<A> {
     return {rows, rows.from_column(hidden_), rows.from_column(2 * hidden_),
             rows.from_column(3 * hidden_), rows.from_column(3 * hidden_ + channels)};
   }
-  Vectors vectors(const Chunk<A>& chunk) const { return laid_out(chunk.state.from_column(vectors_)); }
-  Vectors gradients(const Chunk<A>& chunk) const { return laid_out(chunk.work.from_column(gradients_)); }
+  Vectors vectors(const Chunk<A>& chunk) const {
+    return laid_out(chunk.state.from_column(vectors_));
+  }
+  Vectors gradients(const Chunk<A>& chunk) const {
+    return laid_out(chunk.work.from_column(gradients_));
+  }
 
   A blend() const {
     switch (settings.fusion) {

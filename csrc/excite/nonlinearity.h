@@ -34,7 +34,8 @@ V activation_gradient(Nonlinearity kind, V x, V dy) {
   switch (kind) {
     case Nonlinearity::relu: return x <= 0 ? V{} : dy;
     case Nonlinearity::leaky_relu: return x > 0 ? dy : dy * A(0.01);
-    case Nonlinearity::gelu: return dy * (normal_cdf(x) + x * exp(x * x / -2) * A(0.3989422804014327));
+    case Nonlinearity::gelu:
+      return dy * (normal_cdf(x) + x * exp(x * x / -2) * A(0.3989422804014327));
     case Nonlinearity::hardswish: return x <= -3 ? V{} : x < 3 ? dy * (x / 3 + A(0.5)) : dy;
     default: {
       const V s = sigmoid(x);

@@ -32,14 +32,16 @@ INLINE void dots_tile(Rows<A> source, const T* matrix, Index stride, int outputs
   });
   const Vec<A> results = sum_each(sums);
   unroll<RowCount>([&](auto i) LAMBDA {
-    const Vec<A> mine = i ? permute(results, (lane_numbers<A>() + i * kOutputs) & (L - 1)) : results;
+    const Vec<A> mine =
+        i ? permute(results, (lane_numbers<A>() + i * kOutputs) & (L - 1)) : results;
     store(target[i], mine, outputs);
   });
 }
 
 // target[i][j] = Σₖ source[i][k] · matrix[j][k], for i < rows, j in `outputs` and k < length.
 template <class A>
-void dots(Rows<A> source, Index rows, AnyRows<A> matrix, Range outputs, Index length, Rows<A> target) {
+void dots(Rows<A> source, Index rows, AnyRows<A> matrix, Range outputs, Index length,
+          Rows<A> target) {
   matrix.data.visit([&](const auto* data) {
     const auto sweep = [&](auto row_count, Index first, Index last) LAMBDA {
       constexpr int kRows = decltype(row_count)::value, kOutputs = kLanes<A> / kRows;

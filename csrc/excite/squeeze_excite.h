@@ -10,12 +10,14 @@ class SqueezeExcite : public Excitation<A> {
   USING_EXCITATION(A);
 
  public:
-  SqueezeExcite(const Settings& given, const Call& made) : Base(given, made, given.shape.channels) {}
+  SqueezeExcite(const Settings& given, const Call& made)
+      : Base(given, made, given.shape.channels) {}
 
   Index cost() const override { return 2 * channels * hidden_; }
 
   void forward(const Chunk<A>& chunk) const override {
-    const Rows<A> before = chunk.state.from_column(before_), after = chunk.state.from_column(after_);
+    const Rows<A> before = chunk.state.from_column(before_),
+                  after = chunk.state.from_column(after_);
     const Rows<A> gate = result(chunk);
     w1_.apply(chunk, z(chunk), before);
     chunk.team.wait();

@@ -1,7 +1,10 @@
 // Global hierarchical pooling: 3×3 windows with stride 3 and padding 1.
 #pragma once
 
+#include <variant>
+
 #include "passes/smooth_max.h"
+#include "passes/tiles.h"
 #include "passes/walk.h"
 
 namespace chanattn {
@@ -25,6 +28,7 @@ struct Taps {
   const Lanes& lanes;
   Vec<A> x[Count];
 
+  INLINE Vec<A> first() const { return x[0]; }
   template <class F>
   INLINE void each(F&& f) const {
     unroll<Count>([&](auto tap) LAMBDA { f(tap, x[tap]); });
@@ -35,18 +39,6 @@ struct Taps {
   }
 };
 
-// What the scale adds to dx: dy · gate, or nothing where dy is null.
-template <class T>
-struct ScaleGradient {
-  const T* dy;
-  const Wide<T>* gate;
-
-  template <class At>
-  INLINE Vec<Wide<T>> plus(const At& at, Vec<Wide<T>> pooled) const {
-    return dy ? at(dy) * at.channel(gate) + pooled : pooled;
-  }
-};
-
 // Channels-last: a vector holds one tap of as many channels.
 template <class T>
 class ChannelsLastWindows {
@@ -54,8 +46,10 @@ class ChannelsLastWindows {
   using V = Vec<A>;
 
  public:
-  explicit ChannelsLastWindows(const Settings& settings)
-      : shape_(settings.shape), smooth_max_(settings), across_(window_count(shape_.width)) {}
+  ChannelsLastWindows(const Settings& settings, Index channels)
+      : shape_{channels, settings.shape.height, settings.shape.width, true},
+        smooth_max_(settings),
+        across_(window_count(shape_.width)) {}
 
   void sum(const T* x, Part part, A* totals, A* spare) const {
     const Range mine = part.of(window_count(shape_.height) * across_);
@@ -68,7 +62,8 @@ class ChannelsLastWindows {
     });
   }
 
-  void gradient(const T* x, Part part, const A* dvalue, ScaleGradient<T> scaled, T* dx) const {
+  template <class Added>
+  void gradient(const T* x, Part part, const A* dvalue, Added scaled, T* dx) const {
     const Index height = shape_.height, width = shape_.width, channels = shape_.channels;
     const SmoothMax<A> smooth_max = smooth_max_;
     walk(x, part.of(window_count(height) * across_), [=](const auto& window, auto cursor) LAMBDA {
@@ -123,7 +118,71 @@ class ChannelsLastWindows {
   Index across_;
 };
 
-// Channels-first: a vector holds one row of several windows that lie side by side.
+struct NothingAdded {
+  template <class At, class V>
+  INLINE V plus(const At&, V pooled) const {
+    return pooled;
+  }
+};
+
+// Small channels-first planes would leave most of a row's vector empty, so they are transposed.
+template <class T>
+class SmallPlaneWindows {
+  using A = Wide<T>;
+  using V = Vec<A>;
+  static constexpr Index L = kLanes<A>, kMostPositions = 17 * 17;
+
+ public:
+  static bool suits(const Shape& shape) {
+    const bool fills_a_vector = shape.width < L && 4 * shape.width > 3 * L;
+    return shape.positions() <= kMostPositions && shape.channels >= L && !fills_a_vector;
+  }
+
+  explicit SmallPlaneWindows(const Settings& settings)
+      : shape_(settings.shape), windows_(settings, L) {}
+
+  void sum(const T* x, Part part, A* totals, A*) const {
+    for_tiles(x, part, [&](Index c, int channels, const A* tile) {
+      A sums[L], spare[8 * L];
+      windows_.sum(tile, {0, 1}, sums, spare);
+      store(totals + c, load(sums), channels);
+    });
+  }
+
+  void gradient(const T* x, Part part, const A* dvalue, ScaleGradient<T> scaled, T* dx) const {
+    const Index positions = shape_.positions();
+    for_tiles(x, part, [&](Index first, int channels, const A* tile) {
+      prefetch_all(dx + first * positions, L * positions);
+      V pooled[kMostPositions];
+      A shares[L];
+      store(shares, load(dvalue + first, channels));
+      windows_.gradient(tile, {0, 1}, shares, NothingAdded{}, (A*)pooled);
+      for_runs(channels, {0, positions}, pooled, [=](Index c, Index p, auto count, V run) LAMBDA {
+        const Cursor<decltype(count), false> at{(first + c) * positions + p, first + c, count};
+        store(dx + at.offset, scaled.plus(at, run), count);
+      });
+    });
+  }
+
+ private:
+  template <class F>
+  void for_tiles(const T* x, Part part, F&& f) const {
+    const Range mine = part.of(ceil_div(shape_.channels, L));
+    const Index positions = shape_.positions();
+    V tile[kMostPositions];
+    for (Index c = mine.begin * L; c < mine.end * L; c += L) {
+      const int channels = int(std::min(L, shape_.channels - c));
+      gather(x + c * positions, {0, positions, 1}, channels, {0, positions}, tile);
+      prefetch_all(x + (c + channels) * positions, L * positions);
+      f(c, channels, (const A*)tile);
+    }
+  }
+
+  Shape shape_;
+  ChannelsLastWindows<A> windows_;
+};
+
+// Other channels-first planes: a vector holds one row of several windows that lie side by side.
 template <class T>
 class ChannelsFirstWindows {
   using A = Wide<T>;
@@ -138,7 +197,7 @@ class ChannelsFirstWindows {
 
     template <class Fold>
     INLINE V across(V v) const {
-      v = first_lanes(v, pooled, Fold::template kIdentity<A>);
+      if constexpr (std::is_same_v<Fold, Add>) v = first_lanes(v, pooled, 0);
       return Fold::of(v, Fold::of(permute(v, siblings[0]), permute(v, siblings[1])));
     }
   };
@@ -153,7 +212,7 @@ class ChannelsFirstWindows {
         middle_(make_strip(std::min<Index>(1, strip_count_ - 1))),
         last_(make_strip(strip_count_ - 1)) {}
 
-  void sum(const T* x, Part part, A* totals) const {
+  void sum(const T* x, Part part, A* totals, A*) const {
     const Range mine = part.of(shape_.channels);
     const Index leaf_size = std::max<Index>(1, 32 / strip_count_);
     const SmoothMax<A> smooth_max = smooth_max_;
@@ -180,6 +239,7 @@ class ChannelsFirstWindows {
           results[tap] = scaled.plus(cursor(tap), first_lanes(pooled, window.lanes.pooled, 0));
         });
         window.each([&](auto tap, V) LAMBDA {
+          prefetch(dx + cursor(tap).offset);
           store(dx + cursor(tap).offset, results[tap], cursor(tap).count);
         });
       });
@@ -224,10 +284,14 @@ class ChannelsFirstWindows {
       with_span_size(rows.size(), [&](auto size) LAMBDA {
         for (Index number = 0; number < strips; ++number) {
           const Strip& strip = number == 0 ? first_ : number + 1 < strips ? middle_ : last_;
-          const auto cursor = [=, start = row + first_column(number), count = strip.count](int tap)
-                                  LAMBDA { return Cursor<int, false>{start + tap * width, c, count}; };
+          const auto cursor =
+              [=, start = row + first_column(number), count = strip.count](int tap)
+                  LAMBDA { return Cursor<int, false>{start + tap * width, c, count}; };
           Taps<A, decltype(size)::value, Strip> window{strip, {}};
-          unroll<decltype(size)::value>([&](auto tap) LAMBDA { window.x[tap] = cursor(tap)(x); });
+          unroll<decltype(size)::value>([&](auto tap) LAMBDA {
+            prefetch(x + cursor(tap).offset);
+            window.x[tap] = first_lanes(cursor(tap)(x), strip.pooled, -kInfinity<A>);
+          });
           f(window, cursor);
         }
       });
@@ -239,5 +303,16 @@ class ChannelsFirstWindows {
   Index down_, strip_count_;
   Strip first_, middle_, last_;
 };
+
+template <class T>
+using Windows = std::variant<ChannelsLastWindows<T>, SmallPlaneWindows<T>, ChannelsFirstWindows<T>>;
+
+template <class T>
+Windows<T> make_windows(const Settings& settings) {
+  if (settings.shape.channels_last)
+    return ChannelsLastWindows<T>(settings, settings.shape.channels);
+  if (SmallPlaneWindows<T>::suits(settings.shape)) return SmallPlaneWindows<T>(settings);
+  return ChannelsFirstWindows<T>(settings);
+}
 
 }  // namespace chanattn

@@ -1,7 +1,7 @@
 // The smooth maximum of a window, and its gradient (Eq. 3 and 4).
 //
-// A window type provides `each(f)`, which calls f(tap, x) for its vectors, and `across<Fold>(v)`,
-// which folds the lanes of v that belong to one window.
+// A window type provides `first()`; `each(f)`, which calls f(tap, x) for its vectors, and
+// `across<Fold>(v)`, which folds the lanes of v that belong to one window.
 #pragma once
 
 #include "call.h"
@@ -25,24 +25,23 @@ class SmoothMax {
 
   template <class W>
   INLINE V value(const W& window) const {
-    const V peak = peak_of(window);
+    const V peak = peak_of<Max>(window);
     return hard_ ? peak : peak + tau_ * log(total_of(window, peak));
   }
 
   // Calls emit(tap, gradient) for each tap, where `dvalue` is the gradient of the window's value.
   template <class W, class Emit>
   INLINE void gradient(const W& window, V dvalue, Emit&& emit) const {
-    const V peak = peak_of(window);
-    V ties{}, runner_up = splat(-kInfinity<A>);
+    const V peak = peak_of<QuickMax>(window), floor = peak - reach_;
+    V ties{}, rivals{};  // NaN counts as a rival, and never as a tie.
     window.each([&](auto, V x) LAMBDA {
-      const auto is_peak = x == peak;
-      ties = is_peak ? ties + 1 : ties;
-      runner_up = is_peak ? runner_up : (x > runner_up ? x : runner_up);
+      ties = x == peak ? ties + 1 : ties;
+      rivals = x < floor ? rivals : rivals + 1;
     });
-    if (__builtin_expect(any_less(peak - runner_up, splat(reach_)), 0)) {
-      const V unit = dvalue / total_of(window, peak);
-      window.each([&](auto tap, V x) LAMBDA { emit(tap, smooth_max_term(x, peak, tau_) * unit); });
-    } else {  // Every term is exactly 1 or 0. A NaN must still reach the whole window.
+    if (__builtin_expect(any_less(ties, rivals), 0)) {
+      const V exact = peak_of<Max>(window), unit = dvalue / total_of(window, exact);
+      window.each([&](auto tap, V x) LAMBDA { emit(tap, smooth_max_term(x, exact, tau_) * unit); });
+    } else {  // Every term is exactly 1 or 0. A NaN gradient still reaches the whole window.
       const V share = dvalue / window.template across<Add>(ties), none = share * 0;
       window.each([&](auto tap, V x) LAMBDA { emit(tap, x == peak ? share : none); });
     }
@@ -51,11 +50,14 @@ class SmoothMax {
  private:
   static constexpr A kUnderflow = sizeof(A) == 4 ? 88 : 746;  // exp(−this) is 0.
 
-  template <class W>
+  template <class Fold, class W>
   INLINE V peak_of(const W& window) const {
-    V peak = splat(-kInfinity<A>);
-    window.each([&](auto, V x) LAMBDA { peak = Max::of(peak, x); });
-    return window.template across<Max>(peak);
+    V peak = window.first();
+    window.each([&](auto tap, V x) LAMBDA {
+      if constexpr (!std::is_same_v<decltype(tap), std::integral_constant<int, 0>>)
+        peak = Fold::of(peak, x);
+    });
+    return window.template across<Fold>(peak);
   }
 
   template <class W>

@@ -32,13 +32,15 @@ class Stages {
         spare_slots_(shape_.channels_last ? levels(shape_.positions()) : 0),
         totals_(threads / team_size * team_slots_ * slot_),
         spare_(threads * spare_slots_ * slot_) {
-    if (pool_ == Pool::ghp && shape_.channels_last) last_windows_.emplace(settings);
-    if (pool_ == Pool::ghp && !shape_.channels_last) first_windows_.emplace(settings);
+    if (pool_ == Pool::ghp) windows_ = make_windows<T>(settings);
   }
 
-  // A chunk, and the number of the thread that is calling.
   struct Job : Chunk<A> {
-    int thread;
+    int thread;       // The one that is calling.
+    Index next_size;  // Of the team's next chunk.
+
+    // The row that will take the place of this one, or itself if there is none.
+    Index next_row(Index row) const { return row < next_size ? row + this->size : row; }
   };
 
   void squeeze(const Job& job, Rows<A> z) const {
@@ -52,15 +54,17 @@ class Stages {
       return [=](auto at) LAMBDA { return One{at(x)}; };
     };
     switch (pool_) {
-      case Pool::max:
-        return fold<Max>(job, values, keep);
+      case Pool::max: return fold<Max>(job, values, keep);
       case Pool::avg_max:
         return fold<Add, Max>(
-            job, [](Index, const T* x) { return [=](auto at) LAMBDA { return Two{at(x), at(x)}; }; },
-            [=](auto at, Two total) LAMBDA { at.set(z, total[0] / count), at.set(second, total[1]); });
+            job,
+            [](Index, const T* x) { return [=](auto at) LAMBDA { return Two{at(x), at(x)}; }; },
+            [=](auto at, Two total)
+                LAMBDA { at.set(z, total[0] / count), at.set(second, total[1]); });
       case Pool::energy:
         return fold<Add>(
-            job, [](Index, const T* x) { return [=](auto at) LAMBDA { return One{at(x) * at(x)}; }; },
+            job,
+            [](Index, const T* x) { return [=](auto at) LAMBDA { return One{at(x) * at(x)}; }; },
             keep);
       case Pool::dct:
         return fold<Add>(
@@ -73,12 +77,11 @@ class Stages {
         return collect<Add>(
             job,
             [&](Index row, Part part, A* totals, A* spare) {
-              if (last_windows_) return last_windows_->sum(sample(job, row), part, totals, spare);
-              first_windows_->sum(sample(job, row), part, totals);
+              std::visit([&](auto& windows) { windows.sum(sample(job, row), part, totals, spare); },
+                         *windows_);
             },
-            mean_over(windows()));
-      default:
-        fold<Add>(job, values, mean_over(count));
+            mean_over(window_total()));
+      default: fold<Add>(job, values, mean_over(count));
     }
     if (pool_ != Pool::moments) return;
     // A second pass, from cache. The sum of the deviations corrects for the mean's rounding.
@@ -99,7 +102,9 @@ class Stages {
   // target = source · gate: the forward's scale, and dx where there is no pool.
   void scale(const Job& job, Samples<const T> source, Rows<A> gate, Samples<T> target) const {
     for_parts(job, [&](Index row, Part part) {
-      transform(shape_, part, target[row], [map = source[row], factor = gate[row]](auto at) LAMBDA {
+      const T *map = source[row], *next = source[job.next_row(row)];
+      transform(shape_, part, target[row], [=, factor = gate[row]](auto at) LAMBDA {
+        prefetch_for_later(next + at.offset);
         return at(map) * at.channel(factor);
       });
     });
@@ -107,7 +112,8 @@ class Stages {
 
   // dgate = Σ dy·x, and what the pool's gradient needs from x: the number of tied maxima, or the
   // sum of the deviations from the rounded mean. Either is left out where it is null.
-  void prepare_gradient(const Job& job, Samples<const T> dy, Rows<A> dgate, Rows<A> z, Rows<A> tally) const {
+  void prepare_gradient(const Job& job, Samples<const T> dy, Rows<A> dgate, Rows<A> z,
+                        Rows<A> tally) const {
     const Rows<A> peak = z.from_column(pool_ == Pool::avg_max ? shape_.channels : 0);
     const bool counts = tally.data && (pool_ == Pool::max || pool_ == Pool::avg_max);
     const auto into = [](Rows<A> target) {
@@ -117,9 +123,8 @@ class Stages {
       fold<Add, Add>(
           job,
           [=](Index row, const T* x) {
-            return [=, grad = dy[row], peaks = peak[row]](auto at) LAMBDA {
-              return Two{at(x) * at(grad), is_peak(at, x, peaks)};
-            };
+            return [=, grad = dy[row], peaks = peak[row]](auto at)
+                       LAMBDA { return Two{at(x) * at(grad), is_peak(at, x, peaks)}; };
           },
           [=](auto at, Two total) LAMBDA { at.set(dgate, total[0]), at.set(tally, total[1]); });
     } else if (dgate.data) {
@@ -153,31 +158,36 @@ class Stages {
     const Index channels = shape_.channels;
     for_parts(job, [&](Index row, Part part) {
       const T* x = sample(job, row);
-      const ScaleGradient<T> scaled{dy.data ? dy[row] : nullptr, dy.data ? gate[row] : nullptr};
+      const Index next = job.next_row(row);
+      const auto scaled = dy.data
+                              ? ScaleGradient<T>{dy[row], gate[row], sample(job, next), dy[next]}
+                              : ScaleGradient<T>{};
       const A *first = dz[row], *second = first + channels, *pooled_vector = z[row];
       const auto write = [&](auto pooled) {
-        transform(shape_, part, dx[row], [=](auto at) LAMBDA { return scaled.plus(at, pooled(at)); });
+        transform(shape_, part, dx[row],
+                  [=](auto at) LAMBDA { return scaled.plus(at, pooled(at)); });
       };
       switch (pool_) {
         case Pool::ghp:
-          if (last_windows_) return last_windows_->gradient(x, part, first, scaled, dx[row]);
-          return first_windows_->gradient(x, part, first, scaled, dx[row]);
+          return std::visit(
+              [&](auto& windows) { windows.gradient(x, part, first, scaled, dx[row]); }, *windows_);
         case Pool::max:
-          return write([=](auto at) LAMBDA { return is_peak(at, x, pooled_vector) * at.channel(first); });
+          return write([=](auto at)
+                           LAMBDA { return is_peak(at, x, pooled_vector) * at.channel(first); });
         case Pool::avg_max:
           return write([=](auto at) LAMBDA {
-            return at.channel(first) + is_peak(at, x, pooled_vector + channels) * at.channel(second);
+            return at.channel(first) +
+                   is_peak(at, x, pooled_vector + channels) * at.channel(second);
           });
         case Pool::moments:
           return write([=](auto at) LAMBDA {
             return at.channel(first) + (at(x) - at.channel(pooled_vector)) * at.channel(second);
           });
-        case Pool::energy:
-          return write([=](auto at) LAMBDA { return at(x) * at.channel(first); });
+        case Pool::energy: return write([=](auto at) LAMBDA { return at(x) * at.channel(first); });
         case Pool::dct:
-          return write([=, weights = dct_weights_](auto at) LAMBDA { return at(weights) * at.channel(first); });
-        default:
-          return write([=](auto at) LAMBDA { return at.channel(first); });
+          return write([=, weights = dct_weights_](auto at)
+                           LAMBDA { return at(weights) * at.channel(first); });
+        default: return write([=](auto at) LAMBDA { return at.channel(first); });
       }
     });
   }
@@ -202,7 +212,7 @@ class Stages {
     return std::min<Index>(job.team.size, ceil_div(kPartsPerThread * job.team.size, job.size));
   }
   const T* sample(const Job& job, Index row) const { return x_[job.first + row]; }
-  A windows() const { return A(window_count(shape_.height) * window_count(shape_.width)); }
+  A window_total() const { return A(window_count(shape_.height) * window_count(shape_.width)); }
   A freedom() const { return A(std::max<Index>(shape_.positions() - 1, 1)); }
 
   template <class F>
@@ -217,7 +227,8 @@ class Stages {
   void collect(const Job& job, ReducePart&& reduce_part, Finish&& finish) const {
     using Sums = Totals<A, Folds...>;
     const Index slots = shape_.channels_last ? parts_of(job) : 1;
-    const Rows<A> totals{totals_.get() + (job.thread - job.team.rank) * team_slots_ * slot_, slots * slot_};
+    const Rows<A> totals{totals_.get() + (job.thread - job.team.rank) * team_slots_ * slot_,
+                         slots * slot_};
     for_parts(job, [&](Index row, Part part) {
       reduce_part(row, part, totals[row] + (slots > 1 ? part.index * slot_ : 0),
                   spare_.get() + job.thread * spare_slots_ * slot_);
@@ -249,7 +260,7 @@ class Stages {
   // Turns dz into what each element or window receives.
   void spread(const Job& job, Rows<A> dz, Rows<A> tally) const {
     const Rows<A> second = dz.from_column(shape_.channels);
-    const A divisor = pool_ == Pool::ghp      ? windows()
+    const A divisor = pool_ == Pool::ghp      ? window_total()
                       : pool_ == Pool::energy ? A(0.5)
                       : pool_ == Pool::dct    ? A(1)
                                               : A(shape_.positions());
@@ -270,8 +281,7 @@ class Stages {
   const A* dct_weights_;
   Index slot_, team_slots_, spare_slots_;  // A slot holds two totals for each channel.
   Scratch<A> totals_, spare_;
-  std::optional<ChannelsLastWindows<T>> last_windows_;
-  std::optional<ChannelsFirstWindows<T>> first_windows_;
+  std::optional<Windows<T>> windows_;
 };
 
 }  // namespace chanattn

@@ -16,17 +16,17 @@ void gather(const T* map, Strides strides, int channels, Range positions, Vec<Wi
       *tile++ = load(map + p * strides.position, channels);
     }
   } else if (strides.position == 1) {
-    for (Index p = positions.begin; p < positions.end; p += L, tile += L) {
-      const int count = int(std::min<Index>(L, positions.end - p));
+    for_vectors<Wide<T>>(positions.begin, positions.end, [&](Index p, auto count) LAMBDA {
       V square[L];
       unroll<L>([&](auto c) LAMBDA {
         square[c] = c < channels ? load(map + c * strides.channel + p, count) : V{};
       });
       transpose(square);
       unroll<L>([&](auto i) LAMBDA {
-        if (i < count) tile[i] = square[i];
+        if (has_lane(count, i)) tile[i] = square[i];
       });
-    }
+      tile += L;
+    });
   } else {
     for (Index p = positions.begin; p < positions.end; ++p) {
       T lanes[L]{};
@@ -36,26 +36,33 @@ void gather(const T* map, Strides strides, int channels, Range positions, Vec<Wi
   }
 }
 
+// Transposes a tile, and calls f(channel, position, count, vector) for each run of positions.
+template <class V, class F>
+INLINE void for_runs(int channels, Range positions, const V* tile, F&& f) {
+  constexpr int L = kLanes<Lane<V>>;
+  for_vectors<Lane<V>>(positions.begin, positions.end, [&](Index p, auto count) LAMBDA {
+    V square[L];
+    unroll<L>([&](auto i) LAMBDA { square[i] = has_lane(count, i) ? tile[i] : V{}; });
+    transpose(square);
+    unroll<L>([&](auto c) LAMBDA {
+      if (c < channels) f(c, p, count, square[c]);
+    });
+    tile += L;
+  });
+}
+
 // The reverse of `gather`, into a dense map.
 template <class T>
 void scatter(T* map, Strides strides, int channels, Range positions, const Vec<Wide<T>>* tile) {
-  using V = Vec<Wide<T>>;
-  constexpr int L = kLanes<Wide<T>>;
   if (strides.channel == 1) {
     for (Index p = positions.begin; p < positions.end; ++p) {
       store(map + p * strides.position, *tile++, channels);
     }
     return;
   }
-  for (Index p = positions.begin; p < positions.end; p += L, tile += L) {
-    const int count = int(std::min<Index>(L, positions.end - p));
-    V square[L];
-    unroll<L>([&](auto i) LAMBDA { square[i] = i < count ? tile[i] : V{}; });
-    transpose(square);
-    unroll<L>([&](auto c) LAMBDA {
-      if (c < channels) store(map + c * strides.channel + p, square[c], count);
-    });
-  }
+  for_runs(channels, positions, tile, [&](Index c, Index p, auto count, auto run) LAMBDA {
+    store(map + c * strides.channel + p, run, count);
+  });
 }
 
 // Whether a sample with these strides is laid out as `shape` says.
@@ -77,7 +84,8 @@ void rearrange(const T* source, Strides strides, const Shape& shape, Part part, 
       if (!shape.channels_last) {
         std::fill_n(target + i * positions, positions, source[i * strides.channel]);
       } else if (i > mine.begin) {
-        std::copy_n(target + mine.begin * shape.channels, shape.channels, target + i * shape.channels);
+        std::copy_n(target + mine.begin * shape.channels, shape.channels,
+                    target + i * shape.channels);
       } else {
         for (Index c = 0; c < shape.channels; ++c) {
           target[i * shape.channels + c] = source[c * strides.channel];

@@ -26,6 +26,23 @@ struct Cursor {
   }
 };
 
+// What the scale adds to dx: dy · gate, or nothing where dy is null. Since dx is written from
+// cache, memory is free meanwhile to deliver the x and dy that come next.
+template <class T>
+struct ScaleGradient {
+  const T* dy;
+  const Wide<T>* gate;
+  const T *next_x, *next_dy;
+
+  template <class At>
+  INLINE Vec<Wide<T>> plus(const At& at, Vec<Wide<T>> pooled) const {
+    if (!dy) return pooled;
+    prefetch_for_later(next_x + at.offset);
+    prefetch_for_later(next_dy + at.offset);
+    return at(dy) * at.channel(gate) + pooled;
+  }
+};
+
 // target = f(cursor), for one part of a sample.
 template <class T, class F>
 void transform(const Shape shape, Part part, T* target, const F f) {
@@ -100,8 +117,8 @@ void halve_rows(Range range, Index leaf_size, Index channels, A* totals, A* spar
   }
   const Index middle = range.begin + ceil_div(range.size(), 2 * leaf_size) * leaf_size;
   halve_rows<Sums>({range.begin, middle}, leaf_size, channels, totals, spare, leaf);
-  halve_rows<Sums>({middle, range.end}, leaf_size, channels, spare,
-                   spare + Sums::kCount * channels, leaf);
+  halve_rows<Sums>({middle, range.end}, leaf_size, channels, spare, spare + Sums::kCount * channels,
+                   leaf);
   Sums::merge(totals, spare, channels);
 }
 
@@ -115,19 +132,20 @@ void reduce(const Shape shape, Part part, A* totals, A* spare, const F f) {
     constexpr int kRowsAtOnce = 8;  // Each is a stream that the prefetcher has to follow.
     halve_rows<Sums>(part.of(positions), 16 * kRowsAtOnce, channels, totals, spare,
                      [=](Range range, A* rows) {
-      for (Index first = range.begin; first < range.end; first += kRowsAtOnce) {
-        const Index last = std::min(first + kRowsAtOnce, range.end);
-        for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
-          using At = Cursor<decltype(count), true>;
-          Sums sums{f(At{first * channels + c, c, count})};
-          for (Index p = first + 1; p < last; ++p) sums.add(f(At{p * channels + c, c, count}));
-          Sums::for_folds([&](int k, auto fold) LAMBDA {
-            A* total = rows + k * channels + c;
-            store(total, fold.of(load(total, count), sums.values[k]), count);
-          });
-        });
-      }
-    });
+                       for (Index first = range.begin; first < range.end; first += kRowsAtOnce) {
+                         const Index last = std::min(first + kRowsAtOnce, range.end);
+                         for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
+                           using At = Cursor<decltype(count), true>;
+                           Sums sums{f(At{first * channels + c, c, count})};
+                           for (Index p = first + 1; p < last; ++p)
+                             sums.add(f(At{p * channels + c, c, count}));
+                           Sums::for_folds([&](int k, auto fold) LAMBDA {
+                             A* total = rows + k * channels + c;
+                             store(total, fold.of(load(total, count), sums.values[k]), count);
+                           });
+                         });
+                       }
+                     });
     return;
   }
   const Range mine = part.of(channels);

@@ -31,9 +31,9 @@ class WindowPool {
     const Index rows_at_once = std::max<Index>(1, band_ / settings_.down.stride);
     for_tiles(out_.height, rows_at_once, [&](const Tile& tile, V* x, V* values, V*) {
       gather_rows(tile, input_rows(tile.rows), x);
-      for_windows(tile.rows, input_rows(tile.rows).begin, x, [&](Index i, const Taps& window) LAMBDA {
-        values[i] = smooth_max_.value(window);
-      });
+      for_windows(tile.rows, input_rows(tile.rows).begin, x,
+                  [&](Index i, const Taps& window)
+                      LAMBDA { values[i] = smooth_max_.value(window); });
       scatter(y + tile.offset(strides), strides, tile.channels, positions(tile.rows, out_), values);
     });
   }
@@ -77,6 +77,7 @@ class WindowPool {
     Index width;
     Range rows, columns;
 
+    INLINE V first() const { return x[rows.begin * width + columns.begin]; }
     template <class F>
     INLINE void each(F&& f) const {
       for (Index row = rows.begin * width; row < rows.end * width; row += width) {
@@ -101,7 +102,8 @@ class WindowPool {
 
   Range windows_over(Range rows) const {
     const Window& down = settings_.down;
-    const Index first = ceil_div(std::max<Index>(rows.begin + down.padding - down.size + 1, 0), down.stride);
+    const Index first =
+        ceil_div(std::max<Index>(rows.begin + down.padding - down.size + 1, 0), down.stride);
     return {first, std::min((rows.end - 1 + down.padding) / down.stride + 1, out_.height)};
   }
 
@@ -131,12 +133,14 @@ class WindowPool {
     const Scratch<V> scratch(threads_ * per_thread);
     run_team(threads_, [&](Team team) {
       V* mine = scratch.get() + team.rank * per_thread;
-      team.split(settings_.batch * bands, ceil_div(in_.channels, kLanes<A>), [&](Index band, Index vector) {
-        const Index c = vector * kLanes<A>, top = band % bands * rows_at_once;
-        const int channels = int(std::min<Index>(kLanes<A>, in_.channels - c));
-        const Tile tile{band / bands, c, channels, {top, std::min(top + rows_at_once, height)}};
-        f(tile, mine, mine + 2 * in_tile_, mine + in_tile_);
-      });
+      team.split(settings_.batch * bands, ceil_div(in_.channels, kLanes<A>),
+                 [&](Index band, Index vector) {
+                   const Index c = vector * kLanes<A>, top = band % bands * rows_at_once;
+                   const int channels = int(std::min<Index>(kLanes<A>, in_.channels - c));
+                   const Tile tile{
+                       band / bands, c, channels, {top, std::min(top + rows_at_once, height)}};
+                   f(tile, mine, mine + 2 * in_tile_, mine + in_tile_);
+                 });
     });
   }
 

@@ -138,10 +138,25 @@ INLINE void store(T* target, Vec<Wide<T>> value, int count) {
 #endif
 }
 
+// Asks for the memory a little beyond `place`. The hardware does not do so for masked accesses.
+INLINE void prefetch(const void* place, std::uintptr_t distance = 2048) {
+  __builtin_prefetch((const void*)(std::uintptr_t(place) + distance));
+}
+
+INLINE void prefetch_for_later(const void* place) { __builtin_prefetch(place, 0, 1); }
+
+template <class T>
+INLINE void prefetch_all(const T* first, Index count) {
+  for (Index byte = 0; byte < count * Index(sizeof(T)); byte += 64) prefetch(first, byte);
+}
+
 template <class V>
 INLINE V first_lanes(V value, Whole, Lane<V>) {
   return value;
 }
+
+INLINE bool has_lane(Whole, int) { return true; }
+INLINE bool has_lane(int count, int lane) { return lane < count; }
 
 // Calls f(start, count) for each vector of [begin, end); only the last may be partial.
 template <class A, class F>

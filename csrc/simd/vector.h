@@ -86,6 +86,19 @@ struct Add {
   }
 };
 
+// The hardware's maximum, for callers that find NaN another way.
+struct QuickMax {
+  template <class V>
+  static INLINE V of(V a, V b) {
+#if defined(__AVX512F__)
+    if constexpr (sizeof(Lane<V>) == 4) return _mm512_max_ps(b, a);
+#elif defined(__AVX2__)
+    if constexpr (sizeof(Lane<V>) == 4) return _mm256_max_ps(b, a);
+#endif
+    return b > a ? b : a;
+  }
+};
+
 // Keeps NaN, which the hardware's maximum may drop.
 struct Max {
   template <class A>
@@ -97,7 +110,7 @@ struct Max {
       return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
     }
 #endif
-    return b == b ? (b > a ? b : a) : b;
+    return b == b ? QuickMax::of(a, b) : b;
   }
 };
 
