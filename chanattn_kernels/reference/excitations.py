@@ -9,7 +9,8 @@ from torch import Tensor
 
 def hardsigmoid(logit: Tensor) -> Tensor:
     # F.hardsigmoid has a slope of fp32 precision even in fp64, and no second derivative.
-    return F.relu6(logit + 3) / 6
+    # The slope of relu6 at NaN varies with the device; here it is 0.
+    return torch.where(logit.isnan(), logit.detach(), F.relu6(logit + 3) / 6)
 
 
 NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {

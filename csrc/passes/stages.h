@@ -4,7 +4,7 @@
 #include <optional>
 
 #include "chunk.h"
-#include "passes/hierarchical.h"
+#include "passes/hierarchical/windows.h"
 #include "passes/tiles.h"
 
 namespace chanattn {
@@ -269,7 +269,9 @@ class Stages {
       if (pool_ == Pool::avg_max) at.set(second, at(second) / at(tally));
       if (pool_ == Pool::moments) {
         at.set(second, at(second) * 2 / freedom());
-        first -= at(second) * at(tally);
+        // The product with 0 is for an infinite gradient, whose deviations of both signs sum to
+        // NaN.
+        first -= at(second) * at(tally) + at(second) * 0;
       }
       at.set(dz, first / (pool_ == Pool::max ? at(tally) : splat(divisor)));
     });
