@@ -19,7 +19,8 @@ _DEVICE_BACKENDS = {"cuda": "triton", "cpu": "cpp"}
 
 
 class _Choice(threading.local):
-    name: str | None = None
+    def __init__(self) -> None:
+        self.name: str | None = None  # torch.compile 2.11 would not watch a class's default.
 
 
 _choice = _Choice()

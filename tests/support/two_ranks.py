@@ -1,6 +1,7 @@
 """Run by torchrun: trains under DDP and FSDP2, and compares with averaging gradients by hand."""
 
 import copy
+import os
 
 import torch
 import torch.distributed as dist
@@ -62,7 +63,8 @@ def main():
     whole = [weight.full_tensor() for weight in model.parameters()]
     torch.testing.assert_close(whole, list(by_hand.parameters()))
     print(f"rank {dist.get_rank()} agrees", flush=True)
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # Gloo's threads sometimes abort the interpreter while it shuts down.
 
 
 if __name__ == "__main__":
