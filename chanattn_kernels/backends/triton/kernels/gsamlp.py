@@ -118,6 +118,6 @@ def gsamlp_gradient(
     result = read_vector(dblend, z_slope, 1, sample, shuffled, live, channels, "")
     result += grouped_product(dblend, theta_slope, theta, sample, group, output, sizes, form)
     result += grouped_product(
-        dblend, omega_slope, omega, sample, group, output, sizes, form, "difference"
+        dblend, omega_slope, omega, sample, group, output, sizes, form, is_difference=True
     )
     tl.store(dz + (sample * channels + group * sizes.outputs + output), result, live)

@@ -63,10 +63,10 @@ def ghp_gradient_by_window(
             offset, inside, _ = _find_tap(patch, top, left, index, sizes, form)
             tl.store(dx + start + offset, exact, inside)
     else:
-        marked = _marked_gradient(each, code)
-        unmarked = marked * 0.0
+        half = _marked_gradient(0.5 * each, code)
         for tap in tl.static_range(TAPS):
-            result = tl.where((code & 1 << tap) != 0, marked, unmarked)
+            # The mark, moved to bit 30, reads as 2.0. Seventy-two selects compile far worse.
+            result = half * ((code << (30 - tap)) & (1 << 30)).to(tl.float32, bitcast=True)
             if dy is not None:
                 result += factor * upstream[tap]
             offset, inside, _ = _find_tap(patch, top, left, tap, sizes, form)

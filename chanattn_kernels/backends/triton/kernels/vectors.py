@@ -114,13 +114,14 @@ def grouped_product(
     output: tl.tensor,
     sizes: VectorSizes,
     form: tl.constexpr,
-    reading: tl.constexpr = "",
+    is_difference: tl.constexpr = False,
 ) -> tl.tensor:
     """A tile of `weight[group] @ source`.
 
     A long sum with few outputs is spread over the threads, since a dot would take it term by term.
     """
     inputs, outputs = sizes.inputs, sizes.outputs
+    reading: tl.constexpr = "difference" if is_difference else form.reading
     weight += group.to(tl.int64) * inputs * outputs
     if form.depth > DOT_DEPTH:
         sample, output = sample[:, :, None], output[:, :, None]
@@ -134,9 +135,7 @@ def grouped_product(
         channel = channel_of(group, first + across, sizes.groups, inputs, form.reads_shuffled)
         mask = (sample < sizes.batch) & (first + across < inputs)
         width = sizes.groups * inputs
-        left = read_vector(
-            source, slope, sizes.parts, sample, channel, mask, width, reading or form.reading
-        )
+        left = read_vector(source, slope, sizes.parts, sample, channel, mask, width, reading)
         term = first + down
         if form.transposed:
             offset = term.to(tl.int64) * outputs + output
