@@ -1,5 +1,7 @@
 """Makes Triton's interpreter a fair judge of values and addresses, and quicker."""
 
+import dataclasses
+
 import numpy as np
 import torch
 import triton.language as tl
@@ -17,6 +19,7 @@ def install():
         _check_addresses()
         _allow_scalars_in_range()
         _patch_language_once_per_launch()
+        _skip_overflow_checks()
 
 
 def _convert_bfloat16_exactly():
@@ -105,3 +108,9 @@ def _patch_language_once_per_launch():
         return scopes[key]
 
     executor.__call__, interpreter._patch_lang = launch_afresh, patch
+
+
+def _skip_overflow_checks():
+    """They take half of the time, and outside debug mode their verdict is thrown away."""
+    builder = interpreter.interpreter_builder
+    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
