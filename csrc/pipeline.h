@@ -30,7 +30,7 @@ struct Schedule {
 
   // `sample_bytes` have to stay in cache between the two visits; `cost` is the excitation's.
   Schedule(const Settings& settings, int most_threads, Index sample_bytes, Index cost) {
-    constexpr Index kCacheBytes = 512 << 10, kLargestChunk = 16;
+    constexpr Index kCacheBytes = 256 << 10, kLargestChunk = 16;
     const Index batch = settings.batch;
     threads = useful_threads(most_threads, batch * (settings.shape.elements() + cost / 2));
     team_size = batch % threads == 0 || batch >= 4 * threads ? 1 : threads;
@@ -166,9 +166,7 @@ class Pipeline {
     const Range mine = alone ? everyone.share(settings_.batch) : Range{0, settings_.batch};
     for (Index first = mine.begin; first < mine.end; first += schedule_.chunk_size) {
       const Index size = std::min(schedule_.chunk_size, mine.end - first);
-      Job job{{alone ? Team{} : everyone, first, size, {}, {}},
-              everyone.rank,
-              std::min(size, mine.end - first - size)};
+      Job job{{alone ? Team{} : everyone, first, size, {}, {}}, everyone.rank};
       f(job);
     }
   }

@@ -31,7 +31,7 @@ class CAG(Block):
         return functional.channel_attention(x, self._excite, pool="avg_max")
 
     def _excite(self, z: Tensor) -> Tensor:
-        mean, peak = z.unbind(1)
+        mean, peak = z.to(self.A.dtype).unbind(1)
         with without_autocast(z):
-            logits = F.linear(mean, self.A.to(z.dtype)) + F.linear(peak, self.B.to(z.dtype))
-        return torch.sigmoid(logits)
+            logits = F.linear(mean, self.A) + F.linear(peak, self.B)
+        return torch.sigmoid(logits.to(z.dtype))

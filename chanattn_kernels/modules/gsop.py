@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from .. import checks, functional
 from ..ops import accumulation_dtype
-from ..reference.pipeline import without_autocast
+from ..reference.pipeline import is_autocast, without_autocast
 from .base import Block, Device, hidden_width, parameter, truncated_xavier_, zeros_
 
 
@@ -48,11 +48,12 @@ class GSoP(Block):
     def forward(self, x: Tensor) -> Tensor:
         checks.module_input(x, self.channels, planar=True)
         dtype = self.row_weight.dtype
-        reduced = F.relu(self.reduce_norm(self.reduce(F.relu(x).to(dtype))))
-        with without_autocast(x):  # A covariance overflows fp16 early.
-            flat = reduced.flatten(2).to(accumulation_dtype(dtype))
+        active = F.relu(x) if is_autocast(x) else F.relu(x).to(dtype)
+        flat = F.relu(self.reduce_norm(self.reduce(active))).flatten(2)
+        with without_autocast(x):
+            flat = flat.float() if flat.dtype is torch.float16 else flat  # Its sums would overflow.
             centred = flat - flat.mean(2, keepdim=True)
             covariance = centred @ centred.transpose(1, 2) / flat.shape[2]
             rows = self.row_norm(covariance.to(dtype)).flatten(1)
             logits = self.expand(functional.grouped_linear(rows, self.row_weight) + self.row_bias)
-        return functional.channel_scale(x, torch.sigmoid(logits.to(flat.dtype)))
+        return functional.channel_scale(x, torch.sigmoid(logits.to(accumulation_dtype(dtype))))

@@ -27,10 +27,14 @@ def evaluate(op: Op, inputs: Inputs, noise: Tensor | None) -> Tensor:
         return _evaluate(op, lead, inputs, noise)
 
 
+def is_autocast(tensor: Tensor) -> bool:
+    has_device = isinstance(tensor, Tensor) and not tensor.is_meta
+    return has_device and torch.is_autocast_enabled(tensor.device.type)
+
+
 def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     """Keeps products in the dtype of their operands. With autocast off, tracers see nothing."""
-    has_device = isinstance(tensor, Tensor) and not tensor.is_meta
-    if has_device and torch.is_autocast_enabled(tensor.device.type):
+    if is_autocast(tensor):
         return torch.autocast(tensor.device.type, enabled=False)
     return nullcontext()
 

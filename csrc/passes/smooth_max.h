@@ -71,6 +71,41 @@ class SmoothMax {
   bool hard_;
 };
 
+// Calls f(size) with a size of 1, 2 or 3 as a constant.
+template <class F>
+INLINE void with_span_size(Index size, F&& f) {
+  if (size == 3) return f(std::integral_constant<int, 3>{});
+  if (size == 2) return f(std::integral_constant<int, 2>{});
+  f(std::integral_constant<int, 1>{});
+}
+
+// Calls f(taps in all, taps in a row) with constants, for a window of at most 3×3.
+template <class F>
+INLINE void with_window_size(Index rows, Index columns, F&& f) {
+  with_span_size(rows, [&](auto height) LAMBDA {
+    with_span_size(columns, [&](auto width) LAMBDA {
+      f(std::integral_constant<int, decltype(height)::value* decltype(width)::value>{}, width);
+    });
+  });
+}
+
+// A small window, held in registers.
+template <class A, int Count, class Lanes>
+struct Taps {
+  const Lanes& lanes;
+  Vec<A> x[Count];
+
+  INLINE Vec<A> first() const { return x[0]; }
+  template <class F>
+  INLINE void each(F&& f) const {
+    unroll<Count>([&](auto tap) LAMBDA { f(tap, x[tap]); });
+  }
+  template <class Fold>
+  INLINE Vec<A> across(Vec<A> v) const {
+    return lanes.template across<Fold>(v);
+  }
+};
+
 // For windows whose lanes are separate channels.
 struct SeparateLanes {
   template <class Fold, class V>

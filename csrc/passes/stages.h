@@ -36,11 +36,7 @@ class Stages {
   }
 
   struct Job : Chunk<A> {
-    int thread;       // The one that is calling.
-    Index next_size;  // Of the team's next chunk.
-
-    // The row that will take the place of this one, or itself if there is none.
-    Index next_row(Index row) const { return row < next_size ? row + this->size : row; }
+    int thread;  // The one that is calling.
   };
 
   void squeeze(const Job& job, Rows<A> z) const {
@@ -102,9 +98,7 @@ class Stages {
   // target = source · gate: the forward's scale, and dx where there is no pool.
   void scale(const Job& job, Samples<const T> source, Rows<A> gate, Samples<T> target) const {
     for_parts(job, [&](Index row, Part part) {
-      const T *map = source[row], *next = source[job.next_row(row)];
-      transform(shape_, part, target[row], [=, factor = gate[row]](auto at) LAMBDA {
-        prefetch_for_later(next + at.offset);
+      transform(shape_, part, target[row], [map = source[row], factor = gate[row]](auto at) LAMBDA {
         return at(map) * at.channel(factor);
       });
     });
@@ -158,10 +152,7 @@ class Stages {
     const Index channels = shape_.channels;
     for_parts(job, [&](Index row, Part part) {
       const T* x = sample(job, row);
-      const Index next = job.next_row(row);
-      const auto scaled = dy.data
-                              ? ScaleGradient<T>{dy[row], gate[row], sample(job, next), dy[next]}
-                              : ScaleGradient<T>{};
+      const auto scaled = dy.data ? ScaleGradient<T>{dy[row], gate[row]} : ScaleGradient<T>{};
       const A *first = dz[row], *second = first + channels, *pooled_vector = z[row];
       const auto write = [&](auto pooled) {
         transform(shape_, part, dx[row],

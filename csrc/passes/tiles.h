@@ -13,6 +13,7 @@ void gather(const T* map, Strides strides, int channels, Range positions, Vec<Wi
   constexpr int L = kLanes<Wide<T>>;
   if (strides.channel == 1) {
     for (Index p = positions.begin; p < positions.end; ++p) {
+      prefetch(map + p * strides.position, 128);  // For the tiles of the next channels.
       *tile++ = load(map + p * strides.position, channels);
     }
   } else if (strides.position == 1) {
@@ -56,6 +57,7 @@ template <class T>
 void scatter(T* map, Strides strides, int channels, Range positions, const Vec<Wide<T>>* tile) {
   if (strides.channel == 1) {
     for (Index p = positions.begin; p < positions.end; ++p) {
+      prefetch(map + p * strides.position, 128);
       store(map + p * strides.position, *tile++, channels);
     }
     return;

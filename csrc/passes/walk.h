@@ -15,9 +15,11 @@ template <class Count, bool LanesAreChannels>
 struct Cursor {
   Index offset, first_channel;
   Count count;
+  Index ahead = 0;  // How many elements further on to prefetch, in a first visit.
 
   template <class T>
   INLINE auto operator()(const T* map) const {
+    if (ahead) prefetch(map + offset, ahead * sizeof(T));
     return load(map + offset, count);
   }
   template <class A>
@@ -26,20 +28,15 @@ struct Cursor {
   }
 };
 
-// What the scale adds to dx: dy · gate, or nothing where dy is null. Since dx is written from
-// cache, memory is free meanwhile to deliver the x and dy that come next.
+// What the scale adds to dx: dy · gate, or nothing where dy is null.
 template <class T>
 struct ScaleGradient {
   const T* dy;
   const Wide<T>* gate;
-  const T *next_x, *next_dy;
 
   template <class At>
   INLINE Vec<Wide<T>> plus(const At& at, Vec<Wide<T>> pooled) const {
-    if (!dy) return pooled;
-    prefetch_for_later(next_x + at.offset);
-    prefetch_for_later(next_dy + at.offset);
-    return at(dy) * at.channel(gate) + pooled;
+    return dy ? at(dy) * at.channel(gate) + pooled : pooled;
   }
 };
 
@@ -129,35 +126,38 @@ void reduce(const Shape shape, Part part, A* totals, A* spare, const F f) {
   constexpr int L = kLanes<A>;
   const Index channels = shape.channels, positions = shape.positions();
   if (shape.channels_last) {
-    constexpr int kRowsAtOnce = 8;  // Each is a stream that the prefetcher has to follow.
-    halve_rows<Sums>(part.of(positions), 16 * kRowsAtOnce, channels, totals, spare,
-                     [=](Range range, A* rows) {
-                       for (Index first = range.begin; first < range.end; first += kRowsAtOnce) {
-                         const Index last = std::min(first + kRowsAtOnce, range.end);
-                         for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
-                           using At = Cursor<decltype(count), true>;
-                           Sums sums{f(At{first * channels + c, c, count})};
-                           for (Index p = first + 1; p < last; ++p)
-                             sums.add(f(At{p * channels + c, c, count}));
-                           Sums::for_folds([&](int k, auto fold) LAMBDA {
-                             A* total = rows + k * channels + c;
-                             store(total, fold.of(load(total, count), sums.values[k]), count);
-                           });
-                         });
-                       }
-                     });
+    constexpr int kRowsAtOnce = 8;
+    const Index ahead = std::max<Index>(kRowsAtOnce * channels, 1024);
+    const auto leaf = [=](Range range, A* rows) {
+      for (Index first = range.begin; first < range.end; first += kRowsAtOnce) {
+        const Index last = std::min(first + kRowsAtOnce, range.end);
+        for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
+          const auto terms = [&](Index p) LAMBDA {
+            return f(Cursor<decltype(count), true>{p * channels + c, c, count, ahead});
+          };
+          Sums sums{terms(first)};
+          for (Index p = first + 1; p < last; ++p) sums.add(terms(p));
+          Sums::for_folds([&](int k, auto fold) LAMBDA {
+            A* total = rows + k * channels + c;
+            store(total, fold.of(load(total, count), sums.values[k]), count);
+          });
+        });
+      }
+    };
+    halve_rows<Sums>(part.of(positions), 16 * kRowsAtOnce, channels, totals, spare, leaf);
     return;
   }
   const Range mine = part.of(channels);
   for (Index c = mine.begin; c < mine.end; ++c) {
     const auto leaf = [=](Range range) LAMBDA {
+      constexpr Index kAhead = 2048;
       Sums even, odd;
       for (; range.size() >= 2 * L; range.begin += 2 * L) {
-        even.add(f(Cursor<Whole, false>{range.begin, c, {}}));
-        odd.add(f(Cursor<Whole, false>{range.begin + L, c, {}}));
+        even.add(f(Cursor<Whole, false>{range.begin, c, {}, kAhead}));
+        odd.add(f(Cursor<Whole, false>{range.begin + L, c, {}, kAhead}));
       }
       for_vectors<A>(range.begin, range.end, [&](Index offset, auto count) LAMBDA {
-        odd.add(f(Cursor<decltype(count), false>{offset, c, count}), count);
+        odd.add(f(Cursor<decltype(count), false>{offset, c, count, kAhead}), count);
       });
       even.add(odd.values);
       return even;

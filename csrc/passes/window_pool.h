@@ -32,7 +32,7 @@ class WindowPool {
     for_tiles(out_.height, rows_at_once, [&](const Tile& tile, V* x, V* values, V*) {
       gather_rows(tile, input_rows(tile.rows), x);
       for_windows(tile.rows, input_rows(tile.rows).begin, x,
-                  [&](Index i, const Taps& window)
+                  [&](Index i, const auto& window, auto)
                       LAMBDA { values[i] = smooth_max_.value(window); });
       scatter(y + tile.offset(strides), strides, tile.channels, positions(tile.rows, out_), values);
     });
@@ -54,8 +54,9 @@ class WindowPool {
       gather((const T*)call_.dy + tile.offset(dy_strides), dy_strides, tile.channels,
              positions(windows, out_), dy);
       std::fill_n(sums, rows.size() * in_.width, V{});
-      for_windows(windows, rows.begin, x, [&](Index i, const Taps& window) LAMBDA {
-        smooth_max_.gradient(window, dy[i], [&](Index tap, V share) LAMBDA { sums[tap] += share; });
+      for_windows(windows, rows.begin, x, [&](Index i, const auto& window, auto place) LAMBDA {
+        smooth_max_.gradient(window, dy[i],
+                             [&](auto tap, V share) LAMBDA { sums[place(tap)] += share; });
       });
       scatter(dx + tile.offset(strides), strides, tile.channels, positions(tile.rows, in_),
               sums + (tile.rows.begin - rows.begin) * in_.width);
@@ -72,7 +73,8 @@ class WindowPool {
     Index offset(Strides s) const { return sample * s.sample + first_channel * s.channel; }
   };
 
-  struct Taps : SeparateLanes {
+  // A window of any size, read from the tile at each pass. A tap is a place in the tile.
+  struct LargeWindow : SeparateLanes {
     const V* x;
     Index width;
     Range rows, columns;
@@ -113,15 +115,31 @@ class WindowPool {
            positions(rows, in_), x);
   }
 
-  // Calls f(number, window) for rows of windows, where x starts at the map's row `top`.
+  // Calls f(number, window, place) for rows of windows; place(tap) is a tap's index in x, which
+  // starts at the map's row `top`.
   template <class F>
   INLINE void for_windows(Range windows, Index top, const V* x, F&& f) const {
+    const Index width = in_.width, count = out_.width;
+    const Window across = settings_.across;
+    const SeparateLanes lanes;
     Index number = 0;
     for (Index p = windows.begin; p < windows.end; ++p) {
-      const Range rows = span(settings_.down, p, in_.height);
-      for (Index q = 0; q < out_.width; ++q) {
-        const Range columns = span(settings_.across, q, in_.width);
-        f(number++, Taps{{}, x, in_.width, {rows.begin - top, rows.end - top}, columns});
+      Range rows = span(settings_.down, p, in_.height);
+      rows = {rows.begin - top, rows.end - top};
+      for (Index q = 0; q < count; ++q, ++number) {
+        const Range columns = span(across, q, width);
+        if (rows.size() > 3 || columns.size() > 3) {
+          f(number, LargeWindow{{}, x, width, rows, columns}, [](Index tap) { return tap; });
+          continue;
+        }
+        with_window_size(rows.size(), columns.size(), [&](auto taps, auto row_taps) LAMBDA {
+          const auto place = [=](int tap) LAMBDA {
+            return (rows.begin + tap / row_taps) * width + columns.begin + tap % row_taps;
+          };
+          Taps<A, decltype(taps)::value, SeparateLanes> window{lanes, {}};
+          unroll<decltype(taps)::value>([&](auto tap) LAMBDA { window.x[tap] = x[place(tap)]; });
+          f(number, window, place);
+        });
       }
     }
   }

@@ -143,8 +143,6 @@ INLINE void prefetch(const void* place, std::uintptr_t distance = 2048) {
   __builtin_prefetch((const void*)(std::uintptr_t(place) + distance));
 }
 
-INLINE void prefetch_for_later(const void* place) { __builtin_prefetch(place, 0, 1); }
-
 template <class T>
 INLINE void prefetch_all(const T* first, Index count) {
   for (Index byte = 0; byte < count * Index(sizeof(T)); byte += 64) prefetch(first, byte);

@@ -60,18 +60,15 @@ class ChannelsLastWindows {
     for (Index left = windows.size(); left; --left) {
       const Range rows = window_span(p, shape_.height), columns = window_span(q, shape_.width);
       const Index corner = rows.begin * row_step + columns.begin * channels;
-      with_span_size(rows.size(), [&](auto height) LAMBDA {
-        with_span_size(columns.size(), [&](auto width) LAMBDA {
-          constexpr int kWidth = decltype(width)::value, kTaps = decltype(height)::value * kWidth;
-          for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
-            const auto cursor = [=](int tap) LAMBDA {
-              const Index offset = corner + tap / kWidth * row_step + tap % kWidth * channels + c;
-              return Cursor<decltype(count), true>{offset, c, count};
-            };
-            Taps<A, kTaps, SeparateLanes> window{lanes, {}};
-            unroll<kTaps>([&](auto tap) LAMBDA { window.x[tap] = cursor(tap)(x); });
-            f(window, cursor);
-          });
+      with_window_size(rows.size(), columns.size(), [&](auto taps, auto row_taps) LAMBDA {
+        for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
+          const auto cursor = [=](int tap) LAMBDA {
+            const Index offset = corner + tap / row_taps * row_step + tap % row_taps * channels + c;
+            return Cursor<decltype(count), true>{offset, c, count};
+          };
+          Taps<A, decltype(taps)::value, SeparateLanes> window{lanes, {}};
+          unroll<decltype(taps)::value>([&](auto tap) LAMBDA { window.x[tap] = cursor(tap)(x); });
+          f(window, cursor);
         });
       });
       if (++q == across_) q = 0, ++p;
