@@ -54,7 +54,7 @@ def _python_time(module: torch.nn.Module) -> Row:
         name: timing.training_step(form, [x], [] if name == "one operator" else weights, grad)
         for name, form in forms.items()
     }
-    with ck.use_backend("triton"), compile_only(86):
+    with ck.use_backend("triton"), compile_only(86, record=False):
         seconds = timing.time_in_turns(steps, x.device, rounds=31)
     return {
         "what": f"{type(module).__name__} step with Triton's launches stubbed out",
