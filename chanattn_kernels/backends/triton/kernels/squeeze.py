@@ -62,7 +62,7 @@ def squeeze(
         first = row_sum(total)
         if form.pool == "avg":
             first /= tl.cast(sizes.positions, form.dtype)
-    if counts is not None and form.pool != "moments":
+    if count is not None and form.pool != "moments":
         count = tl.where(sizes.splits == 1, 1.0 / count, count)
     _publish(result, copy, counts, first, second, count, row, sizes.channels, channel, live)
 
