@@ -19,7 +19,7 @@ PROGRAMS_PER_PROCESSOR = (2, 8)
 
 def measure(device: torch.device, seconds: float) -> Iterator[Row]:
     """Each variant must first give right results. Figures are speed-ups over the rule's choice."""
-    from chanattn_kernels.backends.triton import rules
+    from chanattn_kernels.backends.triton import rules  # Triton may be missing elsewhere.
 
     choices: dict[str, Row] = {"rule": {}}
     choices |= {variant: {"variant": variant} for variant in rules.VARIANTS}

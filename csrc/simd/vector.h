@@ -11,8 +11,12 @@
 #include <immintrin.h>
 #endif
 
-#define INLINE inline __attribute__((always_inline))
+#if defined(__SANITIZE_ADDRESS__)  // Forced inlining would make that build take many minutes.
+#define LAMBDA
+#else
 #define LAMBDA __attribute__((always_inline))
+#endif
+#define INLINE inline LAMBDA
 
 namespace chanattn {
 

@@ -16,6 +16,7 @@ from chanattn_kernels.backends import triton as triton_backend
 from chanattn_kernels.backends.triton import runtime
 from chanattn_kernels.ops import SCALE
 from tests.support import stand_in
+from tests.support.processes import run_python
 from tests.support.stand_in import compile_only
 from tests.triton_backend.compiling import without_interpreter
 
@@ -47,6 +48,12 @@ def test_direct_call_passes_what_triton_would():
     assert ours[6:9] == (None, None, None)
     assert ours[9:] == tuple(a.data_ptr() if torch.is_tensor(a) else a for a in theirs[9:])
     assert len(ours[9:]) == len(inspect.signature(step.stage.fn).parameters)
+
+
+def test_tritons_real_launcher_delivers_each_parameter(tmp_path):
+    environment = {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path / "cache")}
+    done = run_python("-m", "tests.triton_backend.mock_cuda", tmp_path, **environment)
+    assert int(done.stdout) >= 25  # Launches that were checked.
 
 
 @without_interpreter

@@ -1,6 +1,6 @@
 """Triton's run time, with every name in it that Triton does not document.
 
-tests/triton_backend/test_launcher.py pins each one.
+tests/triton_backend/test_triton_launcher.py pins each one.
 """
 
 import functools
