@@ -13,11 +13,16 @@ def hardsigmoid(logit: Tensor) -> Tensor:
     return torch.where(logit.isnan(), logit.detach(), F.relu6(logit + 3) / 6)
 
 
+def hardswish(x: Tensor) -> Tensor:
+    # The slope of F.hardswish at NaN varies with the instruction set; here it is 1.
+    return torch.where(x.isnan(), x, F.hardswish(torch.where(x.isnan(), 0.0, x)))
+
+
 NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
     "silu": F.silu,
     "gelu": F.gelu,
-    "hardswish": F.hardswish,
+    "hardswish": hardswish,
     "leaky_relu": F.leaky_relu,
     "sigmoid": torch.sigmoid,
     "hardsigmoid": hardsigmoid,
