@@ -20,8 +20,7 @@ from .modules import (
     MixedEncoding,
     SqueezeExcite,
 )
-
-__version__ = "0.1.0"
+from .version import __version__
 
 __all__ = [
     "CAG",
@@ -39,6 +38,7 @@ __all__ = [
     "HierarchicalPool2d",
     "MixedEncoding",
     "SqueezeExcite",
+    "__version__",
     "accelerate",
     "backend_for",
     "functional",

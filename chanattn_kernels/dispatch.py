@@ -16,6 +16,7 @@ from .autograd.gradients import Route
 from .backends import planning, selection
 from .ops import SCALE, Inputs, Op, leading_input
 from .reference import pipeline
+from .version import __version__
 
 
 def run(op: Op, inputs: Inputs) -> Tensor:
@@ -83,4 +84,4 @@ def _apply(
     function: str, backend: str, op: Op, inputs: Inputs, noise: Tensor | None
 ) -> list[Tensor]:
     call = torch.ops.chanattn_kernels.apply if torch.compiler.is_compiling() else operators.apply
-    return call(function, backend, list(inputs), noise, *op)
+    return call(__version__, function, backend, list(inputs), noise, *op)

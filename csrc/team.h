@@ -49,7 +49,7 @@ struct Team {
 
 // As many of `threads` as have enough elements each to repay waking them.
 inline int useful_threads(int threads, Index elements) {
-  constexpr Index kElementsPerThread = 24 << 10;
+  constexpr Index kElementsPerThread = 48 << 10;
   return int(std::clamp<Index>(elements / kElementsPerThread, 1, threads));
 }
 

@@ -184,5 +184,5 @@ def test_opcheck_of_the_composite(kernels, function):
     op, inputs = ck.ops.Op("avg", "se", True), [x, None, *weights]
     if function == "squeeze":
         op, inputs = ck.ops.Op("ghp", wide=True), [x, None]
-    arguments = (function, ck.backend_for(x), inputs, None, *op)
+    arguments = (ck.__version__, function, ck.backend_for(x), inputs, None, *op)
     torch.library.opcheck(torch.ops.chanattn_kernels.apply.default, arguments)

@@ -26,7 +26,8 @@ _CALL = "str settings, Tensor?[] inputs, Tensor? noise"
 
 _library = torch.library.Library("chanattn_kernels", "DEF")
 _library.define(
-    f"apply(str function, str backend, Tensor?[] inputs, Tensor? noise, {_OP_FIELDS}) -> Tensor[]",
+    "apply(str version, str function, str backend, Tensor?[] inputs, Tensor? noise, "
+    f"{_OP_FIELDS}) -> Tensor[]",
     tags=(torch.Tag.pt2_compliant_tag,),
 )
 for _schema in (
@@ -68,8 +69,13 @@ class _OperatorPlan:
         return [found.pop(0) if need else None for need in needs]
 
 
-def apply(function: str, backend: str, inputs: Any, noise: Tensor | None, *fields: Any) -> Any:
-    """Runs the Function named "fused", "squeeze" or "scale", and lists its results."""
+def apply(
+    version: str, function: str, backend: str, inputs: Any, noise: Tensor | None, *fields: Any
+) -> Any:
+    """Runs the Function named "fused", "squeeze" or "scale", and lists its results.
+
+    `version` only keeps the compiler's disk cache from serving a graph that another release traced.
+    """
     op = _op(fields)
     route = Route(op, _OperatorPlan(backend, op), traced=True)
     if function == "fused":

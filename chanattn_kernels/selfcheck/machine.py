@@ -4,8 +4,8 @@ import platform
 
 import torch
 
-from .. import __version__
 from ..backends.selection import backend_for
+from ..version import __version__
 
 
 def default_device() -> torch.device:
