@@ -106,7 +106,7 @@ class Contest:
         ):
             steps["onnxruntime"] = self._onnx_step()
         with torch.set_grad_enabled(self.trains):
-            seconds = timing.time_in_turns(steps, self.device, 5)
+            seconds = timing.time_in_turns(steps, self.device)
         for name in seconds.keys() & {"copy", "clone"}:
             seconds[name] *= passes / 2  # One copy is two passes.
         case = self.trial.case

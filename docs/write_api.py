@@ -31,7 +31,7 @@ def page() -> str:
     )
     sections = [
         "# API\n\n<!-- Written by write_api.py from the docstrings. -->",
-        "## Modules\n\nIn `chanattn_kernels`. Those with parameters also take `device=` and `dtype=`.",
+        "## Modules\n\nIn `chanattn_kernels`. Those with weights also take `device=` and `dtype=`.",
         *(entry(getattr(ck, name)) for name in sorted(ck.modules.__all__)),
         f"## Functions\n\nIn `chanattn_kernels.functional`. {inspect.getdoc(ck.functional)}",
         "`chanattn_kernels.reference` has the same functions in plain PyTorch.",

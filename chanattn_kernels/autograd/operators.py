@@ -40,8 +40,8 @@ for _schema in (
 class _OperatorPlan:
     """A plan whose two methods are registered operators."""
 
-    def __init__(self, backend: str, op: Op) -> None:
-        self.settings = json.dumps([backend, *op])
+    def __init__(self, version: str, backend: str, op: Op) -> None:
+        self.settings = json.dumps([version, backend, *op])
 
     def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
         operator = torch.ops.chanattn_kernels.forward
@@ -74,10 +74,10 @@ def apply(
 ) -> Any:
     """Runs the Function named "fused", "squeeze" or "scale", and lists its results.
 
-    `version` only keeps the compiler's disk cache from serving a graph that another release traced.
+    `version` only keeps the compiler's disk caches from serving graphs that another release traced.
     """
     op = _op(fields)
-    route = Route(op, _OperatorPlan(backend, op), traced=True)
+    route = Route(op, _OperatorPlan(version, backend, op), traced=True)
     if function == "fused":
         return [functions.fused(route, tuple(inputs), noise)]
     if function == "squeeze":
@@ -135,7 +135,7 @@ def _op(fields: Sequence[Any]) -> Op:
 
 @functools.lru_cache(maxsize=1024)
 def _parse(settings: str) -> tuple[str, Op]:
-    backend, *fields = json.loads(settings)
+    _version, backend, *fields = json.loads(settings)
     return backend, _op(fields)
 
 

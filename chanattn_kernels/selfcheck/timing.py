@@ -1,6 +1,5 @@
 """Times contenders in turns, so that a machine's changing speed falls on all of them alike."""
 
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -24,7 +23,10 @@ def training_step(
 def time_in_turns(
     steps: Mapping[str, Step], device: torch.device, rounds: int = 7, turn_seconds: float = 0.003
 ) -> dict[str, float]:
-    """The median over the rounds of each step's seconds per call, by the wall clock."""
+    """Each step's seconds per call in its best round, by the wall clock.
+
+    Whether a large tensor lands on fresh pages is chance, and would decide a median.
+    """
 
     def seconds_per_call(step: Step, calls: int) -> float:
         _finish(device)
@@ -44,7 +46,7 @@ def time_in_turns(
             if calls[name] > 1:
                 step()  # A short step would otherwise pay for the caches that the last one took.
             times[name].append(seconds_per_call(step, calls[name]))
-    return {name: statistics.median(found) for name, found in times.items()}
+    return {name: min(found) for name, found in times.items()}
 
 
 def _finish(device: torch.device) -> None:

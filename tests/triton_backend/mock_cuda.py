@@ -33,7 +33,7 @@ def load_mock(folder):
         f"int {name}() {{ return 0; }} int {name}_v2() {{ return 0; }}" for name in names
     )
     code += """void (*receiver)(void*, void**);
-        int cuLaunchKernelEx(void* grid, void* f, void** values) { receiver(grid, values); return 0; }"""
+        int cuLaunchKernelEx(void* grid, void* f, void** v) { receiver(grid, v); return 0; }"""
     library = folder / "libcuda.so.1"
     build = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o", library]
     subprocess.run(build, input=code, text=True, check=True)
