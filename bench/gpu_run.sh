@@ -8,7 +8,7 @@ out=${OUT:-runs/gpu}
 mkdir -p "$out"
 python -c 'import sys, torch; sys.exit(None if torch.cuda.is_available() else "PyTorch sees no GPU")' || exit 1
 
-tests() { timeout 480 python -m pytest -q -n 12 --dist loadgroup -k "triton or test_gpu" --ignore tests/triton_backend; }
+tests() { timeout 480 python -m pytest -q -n 12 --dist loadgroup -k "triton or test_gpu" --ignore tests/triton_backend/test_triton_budgets.py; }
 sweep() { timeout 200 python -m bench sweep --seconds 150 --out "$out"; }
 benchmark() { timeout 520 python -m bench run headline --seconds 270 --out "$out"; }
 

@@ -43,8 +43,8 @@ class Contest:
         self.module = self.subject.build(trial.case.shape)
         self.module.to(device, torch.float32 if trial.mode == "autocast" else self.dtype)
         # A BatchNorm over the batch cannot train on one sample.
-        has_norm = any(isinstance(layer, nn.BatchNorm1d) for layer in self.module.modules())
-        self.module.train(self.trains and not (has_norm and trial.case.batch == 1))
+        self.has_norm = any(isinstance(layer, nn.BatchNorm1d) for layer in self.module.modules())
+        self.module.train(self.trains and not (self.has_norm and trial.case.batch == 1))
         self.inputs = [self._inputs() for _ in range(self._buffer_count())]
         self.functions: dict[str, Callable[..., Tensor]] = {
             "ours": self.module,
@@ -63,9 +63,12 @@ class Contest:
     def check(self) -> None:
         """Ours by the accuracy rule; the peers only forward, since they break ties differently."""
         few = [t[:CHECKED_SAMPLES].detach().requires_grad_(self.trains) for t in self.inputs[0]]
-        function, weights = accuracy.as_function(self.module)
-        errors = accuracy.find_errors(function, function, [*few, *weights])
         was_training = self.module.training
+        # A bias before a training BatchNorm has no gradient but rounding noise.
+        function, weights = accuracy.as_function(
+            self.module.train(was_training and not self.has_norm)
+        )
+        errors = accuracy.find_errors(function, function, [*few, *weights])
         self.module.eval()
         with torch.no_grad(), self._autocast():
             ours = self.module(*few).float()

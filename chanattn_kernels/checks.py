@@ -1,6 +1,7 @@
 """Argument checks. Each error names the argument, what came and what is needed."""
 
 from collections.abc import Sequence
+from numbers import Integral, Real
 from typing import Any
 
 import torch
@@ -24,17 +25,19 @@ def choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
-def integer(name: str, value: Any, least: int = 1) -> None:
-    if isinstance(value, bool) or not isinstance(value, int):
+def integer(name: str, value: Any, least: int = 1) -> int:
+    """The value as a plain int, since widths often come out of NumPy."""
+    if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be an int; got {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")
+    return int(value)
 
 
 def number(name: str, value: Any, least: float, most: float) -> None:
-    if not isinstance(value, (int, float)):
+    if not isinstance(value, (int, float, Real)):
         raise TypeError(f"{name} must be a number; got {type(value).__name__}")
-    if not least <= value <= most:
+    if value < least or not value <= most:
         raise ValueError(f"{name} must lie in [{least}, {most}]; got {value}")
 
 
@@ -155,9 +158,7 @@ def pair(name: str, value: Any, least: int) -> tuple[int, int]:
     both = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
     if len(both) != 2:
         raise ValueError(f"{name} must be an int or a pair of ints; got {value!r}")
-    integer(name, both[0], least)
-    integer(name, both[1], least)
-    return both[0], both[1]
+    return integer(name, both[0], least), integer(name, both[1], least)
 
 
 def _shape(

@@ -7,39 +7,25 @@ Needs timm, which downloads the weights, and scikit-image for the default photog
 
 import argparse
 import copy
-import statistics
 import sys
-import time
 
 import timm
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from timm.data import ImageNetInfo, create_transform, resolve_model_data_config
-from torch import Tensor, nn
 
 import chanattn_kernels as ck
+from chanattn_kernels.selfcheck.timing import time_in_turns
 
 MODELS = ("timm/efficientnet_b0.ra_in1k", "timm/mobilenetv3_large_100.ra_in1k")
-WARM_UP_ROUNDS, TIMED_ROUNDS = 3, 15
 
 
 def read_photograph(path: str | None) -> Image.Image:
     if path:
-        return Image.open(path).convert("RGB")
+        return ImageOps.exif_transpose(Image.open(path)).convert("RGB")
     from skimage import data
 
     return Image.fromarray(data.chelsea())  # A cat.
-
-
-def median_milliseconds(models: list[nn.Module], images: Tensor) -> list[float]:
-    """The models take turns, so that a busy machine slows them alike."""
-    times: list[list[float]] = [[] for _ in models]
-    for _ in range(WARM_UP_ROUNDS + TIMED_ROUNDS):
-        for model, record in zip(models, times, strict=True):
-            start = time.perf_counter()
-            model(images).cpu()  # The copy waits for a GPU.
-            record.append(1000 * (time.perf_counter() - start))
-    return [statistics.median(record[WARM_UP_ROUNDS:]) for record in times]
 
 
 @torch.no_grad()
@@ -57,8 +43,12 @@ def compare(name: str, photograph: Image.Image, batch: int, device: str) -> bool
         labels = (classes.index_to_description(int(i)).split(",")[0] for i in top.indices)
         shown = (f"{label} {share:.2%}" for label, share in zip(labels, top.values, strict=True))
         print(f"{title:7}{', '.join(shown)}")
-    times = median_milliseconds([stock, fast], image.repeat(batch, 1, 1, 1))
-    print(f"Batch of {batch}: {times[0]:.1f} ms before, {times[1]:.1f} ms after")
+    images = image.repeat(batch, 1, 1, 1)
+    steps = {"before": lambda: stock(images), "after": lambda: fast(images)}
+    seconds = time_in_turns(steps, images.device, rounds=15)
+    print(
+        f"Batch of {batch}:", ", ".join(f"{1e3 * s:.1f} ms {when}" for when, s in seconds.items())
+    )
     return torch.equal(before.indices, after.indices)
 
 

@@ -4,6 +4,7 @@ import copy
 import io
 import pickle
 
+import numpy as np
 import pytest
 import torch
 
@@ -25,6 +26,16 @@ def test_group_widths(channels, width):
 @pytest.mark.parametrize(("channels", "taps"), [(1, 3), (64, 3), (128, 5), (1152, 5), (2048, 7)])
 def test_eca_filter_lengths(channels, taps):
     assert ck.ECA(channels).weight.shape == (taps,)
+
+
+def test_numpy_numbers_are_accepted():
+    x, block = (
+        torch.randn(2, 16, 5, 7),
+        ck.MECA(np.int64(16), rd_channels=np.int32(3), tau=np.float32(0.5)),
+    )
+    assert block(x).shape == x.shape
+    pooled = ck.functional.smooth_max_pool2d(x, np.int64(2), tau=np.float32(0.5))
+    assert torch.equal(pooled, ck.functional.smooth_max_pool2d(x, 2, tau=0.5))
 
 
 def norm(name, size):

@@ -41,7 +41,7 @@ class _OperatorPlan:
     """A plan whose two methods are registered operators."""
 
     def __init__(self, version: str, backend: str, op: Op) -> None:
-        self.settings = json.dumps([version, backend, *op])
+        self.settings = json.dumps([version, backend, *op], default=lambda number: number.item())
 
     def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
         operator = torch.ops.chanattn_kernels.forward

@@ -17,8 +17,7 @@ class Block(nn.Module):
 
     def __init__(self, channels: int) -> None:
         super().__init__()
-        checks.integer("channels", channels)
-        self.channels = channels
+        self.channels = checks.integer("channels", channels)
 
     def extra_repr(self) -> str:
         shown = (f"{name}={getattr(self, name)!r}" for name in self.options)
@@ -66,4 +65,4 @@ def zeros_(*biases: Tensor | None) -> None:
 def pooling_options(pool: str, tau: float) -> tuple[str, float]:
     """The checked `pool=` and `tau=` of a fused block."""
     checks.tau(tau)
-    return checks.block_pool(pool), tau
+    return checks.block_pool(pool), float(tau)
