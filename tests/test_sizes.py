@@ -1,5 +1,7 @@
 """Extreme shapes. The interpreter is too slow for most; tests/triton_backend compiles for them."""
 
+import os
+
 import pytest
 import torch
 
@@ -62,6 +64,12 @@ def test_work_shared_between_threads(case, layout, shape):
 @over({name: CASES[name] for name in ("meca-eval", "window")}, takes_map)
 @over_layouts
 def test_more_than_2_to_the_31_elements(fast_kernels, case, layout):
+    if fast_kernels == "cuda":
+        memory_bytes = torch.cuda.mem_get_info()[0]
+    else:
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - 5e9
+    if memory_bytes < 14e9:
+        pytest.skip("needs 14 GB to spare")
     torch.use_deterministic_algorithms(False)
     sample, *weights = case.inputs((1, 256, 64, 64), torch.bfloat16, fast_kernels, layout)
     memory = torch.channels_last if layout == "nhwc" else torch.contiguous_format
