@@ -217,7 +217,6 @@ def allocated_bytes(function):
 @over({name: CASES[name] for name in ("gsaca-avg", "meca-eval", "se", "clocal")})
 def test_no_memory_goes_to_gradients_that_nobody_asked_for(case):
     x, *weights = case.inputs()
-    case(x, *weights)
     for mode in (torch.no_grad, torch.inference_mode):
         with mode():
             assert allocated_bytes(lambda: case(x, *weights)) == x.nbytes

@@ -21,7 +21,7 @@ class CppPlan:
     def __init__(self, op: Op, inputs: Inputs) -> None:
         x, lead = inputs[0], leading_input(inputs)
         batch, channels, *spatial = lead.shape
-        result = layout.empty_output(op, inputs)
+        result = lead if op.scale else layout.empty_output(op, inputs)  # Only for its layout.
         positions = math.prod(spatial) if x is not None else 0
         height = spatial[0] if len(spatial) == 2 else 1
         # With one position the layouts agree, and vectors are better filled with channels.
