@@ -29,13 +29,18 @@ bench: $(VENV)/.tools
 test-oldest:
 	$(MAKE) test VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
 
-# The sanitizers see whole-vector accesses in each build, and partial ones in the baseline's.
+# It builds from a copy, so that no later build inherits the option. The sanitizers see whole-vector
+# accesses in each build, and partial ones in the baseline's.
 test-sanitized: $(VENV)/.tools
-	$(BIN)/pip install -q --no-deps --upgrade --target $(SANITIZED) -C cmake.define.CHANATTN_SANITIZE=ON .
+	rm -rf $(SANITIZED) && mkdir -p $(SANITIZED)/source
+	cp -r chanattn_kernels csrc pyproject.toml setup.py CMakeLists.txt MANIFEST.in README.md LICENSE $(SANITIZED)/source
+	find $(SANITIZED) -name '*.so' -delete
+	$(BIN)/pip install -q --no-deps --target $(SANITIZED) -C cmake.define.CHANATTN_SANITIZE=ON ./$(SANITIZED)/source
 	for capability in default ""; do \
 	  env $${capability:+ATEN_CPU_CAPABILITY=$$capability} ASAN_OPTIONS=detect_leaks=0 \
 	    LD_PRELOAD="$$(c++ -print-file-name=libasan.so) $$(c++ -print-file-name=libstdc++.so)" \
-	    $(BIN)/pytest -q -n 2 -m sanitized -k "not triton" -o "pythonpath=$(SANITIZED) ." || exit 1; \
+	    $(BIN)/pytest -q -n 2 -m sanitized -k "not triton" \
+	      --import-mode=append -o "pythonpath=$(SANITIZED) ." || exit 1; \
 	done
 
 test-install: $(VENV)/.tools

@@ -1,9 +1,11 @@
 """The choice of back end, what happens without one, threads and processes."""
 
+import os
 import platform
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -98,6 +100,14 @@ def test_the_extension_does_not_link_pytorch():
         image = file.read()
     assert b"libtorch" not in image
     assert b"libc10" not in image
+
+
+@pytest.mark.sanitized
+def test_the_sanitized_build_is_loaded_exactly_when_the_sanitizer_is():
+    from chanattn_kernels.backends.cpp import extension
+
+    is_instrumented = b"__asan_report" in Path(extension.kernels.__file__).read_bytes()
+    assert is_instrumented == ("libasan" in os.environ.get("LD_PRELOAD", ""))
 
 
 def test_a_weight_whose_memory_was_freed_is_an_error():
