@@ -54,6 +54,11 @@ class Op(NamedTuple):
     wide: bool = False  # A pool's result stays in the accumulation dtype.
 
     @property
+    def gives_map(self) -> bool:
+        """Whether the result, and so its gradient, is a map and not a vector."""
+        return self.scale or self.pool == "window"
+
+    @property
     def drops(self) -> bool:
         """Whether the call takes noise of shape (N, C); elements under `dropout` are dropped."""
         return self.excite == "gsamlp" and self.training and self.dropout > 0

@@ -40,7 +40,7 @@ def readable_gradients(op: Op, grad: Tensor, scaled: Scaled | None) -> tuple[Ten
     """Upstream gradients as `Plan.backward` takes them. A dense map is never copied."""
     if scaled:
         scaled = _readable_gradient(scaled[0], True), scaled[1].contiguous()
-    return _readable_gradient(grad, op.scale or op.pool == "window"), scaled
+    return _readable_gradient(grad, op.gives_map), scaled
 
 
 def _readable_gradient(grad: Tensor, is_map: bool) -> Tensor:

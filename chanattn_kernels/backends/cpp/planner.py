@@ -43,7 +43,7 @@ class CppPlan:
         )
         self.dtype = accumulation_dtype(lead.dtype)
         self.result = result.shape, result.stride(), result.dtype
-        self.gives_map = op.scale or op.pool == "window"
+        self.gives_map = op.gives_map
         self.state_shape = None if op.pool == "window" else (batch, self.kernel.state_width())
         self.dct = (
             (channels, *spatial, op.grid, self.dtype, channels_last) if op.pool == "dct" else None

@@ -27,7 +27,7 @@ class TritonPlan:
         lead = leading_input(inputs)
         self.op, self.device = op, lead.device
         self.map_bytes = 0 if inputs[0] is None else lead.numel() * lead.element_size()
-        self.takes_map = op.scale or op.pool == "window"
+        self.gives_map = op.gives_map
         self.tables: tuple[Tensor | None, ...] = (None, None)
         if op.pool == "dct":
             dtype = Memory(op, inputs, False).dtype
@@ -62,7 +62,7 @@ class TritonPlan:
         needs: Sequence[bool],
         scaled: Scaled | None = None,
     ) -> Gradients:
-        dy, gate = scaled or (grad if self.takes_map else None, None)
+        dy, gate = scaled or (grad if self.gives_map else None, None)
         key = (rules.overridden, None if dy is None else dy.stride(), grad.dtype, *needs)
         launcher, scratch_bytes, _ = self.routes.get(key) or self._plan_backward(
             key, inputs, dy, needs
