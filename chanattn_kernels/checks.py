@@ -1,18 +1,26 @@
 """Argument checks. Each error names the argument, what came and what is needed."""
 
+import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 from torch.fx import Proxy
 
-from . import ops
+from . import ops, stages
 from .ops import Inputs, Op
+from .stages import Input, Role
 
 DTYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-OPTIONAL_WEIGHTS = ("b1", "b2", "fusion")
+
+# The limits in docs/compatibility.md.
+MOST_CHANNELS = 2**24  # Also of groups, hidden units, filters and filter taps.
+LARGEST_WINDOW = 2**16  # Also the largest stride.
+LARGEST_GRID = 2**10
+MOST_VECTOR_ELEMENTS = 2**31 - 1  # Of a weight, and of a vector such as (N, C).
+MOST_ELEMENTS = 2**40
 
 
 def is_symbolic(*values: object) -> bool:
@@ -25,12 +33,14 @@ def choice(name: str, value: object, choices: Sequence[str]) -> None:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}; got {value!r}")
 
 
-def integer(name: str, value: Any, least: int = 1) -> int:
+def integer(name: str, value: Any, least: int = 1, most: int = MOST_CHANNELS) -> int:
     """The value as a plain int, since widths often come out of NumPy."""
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be an int; got {value!r}")
     if value < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")
+    if value > most:
+        raise ValueError(f"{name} must be at most {most:,}; got {value}")
     return int(value)
 
 
@@ -49,6 +59,10 @@ def dropout(value: object) -> None:
     number("dropout", value, 0, 1)
 
 
+def grid(value: object) -> int:
+    return integer("grid", value, 7, LARGEST_GRID)
+
+
 def block_pool(pool: str) -> str:
     """The `pool=` of a fused block."""
     if pool not in ops.POOLS:
@@ -57,7 +71,7 @@ def block_pool(pool: str) -> str:
 
 
 def fusion(value: Any) -> tuple[str, Tensor | None]:
-    """`fusion=` as the name in an `Op` and the λ among its weights."""
+    """`fusion=` as a name for `ops.mixed_op`, and λ if it is a tensor."""
     if isinstance(value, (Tensor, Proxy)):
         return "tensor", value  # type: ignore[return-value]
     if value not in ops.FUSIONS:
@@ -74,8 +88,17 @@ def window(kernel_size: object, stride: object, padding: object) -> tuple[int, .
     return (*kernel, *(kernel if stride is None else pair("stride", stride, 1)), *margin)
 
 
+def pair(name: str, value: Any, least: int) -> tuple[int, int]:
+    """A size or a stride of a window."""
+    both = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
+    if len(both) != 2:
+        raise ValueError(f"{name} must be an int or a pair of ints; got {value!r}")
+    down, across = (integer(name, each, least, LARGEST_WINDOW) for each in both)
+    return down, across
+
+
 def module_input(x: Tensor, channels: int, planar: bool = False) -> None:
-    """For modules whose op does not fix the channel count. `planar` asks for a 2-D map."""
+    """For modules whose op does not fix the channel count. `planar` asks for (N, C, H, W)."""
     if isinstance(x, Proxy) or torch.jit.is_tracing():
         return
     tensor("x", x)
@@ -85,36 +108,6 @@ def module_input(x: Tensor, channels: int, planar: bool = False) -> None:
             f"x must have shape (N, {channels}, {'H, W' if planar else '...'}) for a module with "
             f"{channels} channels; got {tuple(shape)}"
         )
-
-
-def call(op: Op, inputs: Inputs) -> None:
-    """Everything about one call."""
-    _options(op)
-    x, z, *weights = inputs
-    has_map = bool(op.pool) or op.scale
-    z_name = "z" if op.excite else "gate"
-    named: dict[str, Any] = {"x": x} if has_map else {}
-    if not op.pool:
-        named[z_name] = z
-    for name, weight in zip(ops.WEIGHT_NAMES[op.excite], weights, strict=True):
-        if weight is not None or name not in OPTIONAL_WEIGHTS:
-            named[name] = weight
-
-    lead_name = "x" if has_map else "z"
-    lead = named[lead_name]
-    for name, value in named.items():
-        tensor(name, value)
-        if value.device != lead.device:
-            raise ValueError(
-                f"{name} must be on the device of {lead_name}, {lead.device}; got {value.device}"
-            )
-    if has_map:
-        feature_map(op, lead)
-    elif lead.dim() != 2 or lead.shape[1] == 0:
-        raise ValueError(f"z must have shape (N, C) with C at least 1; got {tuple(lead.shape)}")
-    if has_map and not op.pool:
-        _shape(z_name, named[z_name], "(N, C) of x", tuple(lead.shape[:2]), trailing_ones=True)
-    _weight_shapes(op, named, lead.shape[1])
 
 
 def tensor(name: str, value: object) -> None:
@@ -127,7 +120,59 @@ def tensor(name: str, value: object) -> None:
         raise TypeError(f"{name} must be an ordinary strided tensor; got {kind}")
 
 
-def feature_map(op: Op, x: Tensor) -> None:
+def element_count(name: str, shape: Sequence[int], most: int = MOST_VECTOR_ELEMENTS) -> None:
+    if math.prod(shape) > most:
+        raise ValueError(f"{name} must have at most {most:,} elements; got shape {tuple(shape)}")
+
+
+def call(op: Op, inputs: Inputs) -> dict[str, int]:
+    """Checks the options, and the inputs against `stages`. Returns the sizes that they bind."""
+    tau(op.tau)
+    dropout(op.dropout)
+    choice("act", op.act, ops.ACTIVATIONS)
+    choice("gate", op.gate, ops.GATES)
+    grid(op.grid)
+    described = [
+        each
+        for each in stages.inputs_of(op)
+        if each.name in inputs or not (each.optional or each.role is Role.NOISE)
+    ]
+    lead_name = described[0].name
+    for each in described:
+        tensor(each.name, inputs.get(each.name))
+        device, needed = inputs[each.name].device, inputs[lead_name].device
+        if device != needed:
+            raise ValueError(
+                f"{each.name} must be on the device of {lead_name}, {needed}; got {device}"
+            )
+    lead = inputs[lead_name]
+    if lead_name == "x":
+        sizes = _feature_map_sizes(op, lead)
+    elif lead.dim() == 2 and lead.shape[1] > 0:
+        sizes = {"N": lead.shape[0], "C": lead.shape[1]}
+    else:
+        raise ValueError(f"z must have shape (N, C) with C at least 1; got {tuple(lead.shape)}")
+    for each in described[1:]:
+        _match_shape(each, tuple(inputs[each.name].shape), sizes)
+    return sizes
+
+
+def kernel_limits(op: Op, inputs: Inputs, sizes: dict[str, int]) -> None:
+    """Apart from `call`, since a test of a symbolic size would narrow an exported model's range."""
+    for name in ("C", "R", "F", "k", "out"):
+        if sizes.get(name, 0) > MOST_CHANNELS:
+            raise ValueError(
+                f"the size {name} must be at most {MOST_CHANNELS:,}; got {sizes[name]}"
+            )
+    widest = max(sizes["C"], sizes.get("R", 0), sizes.get("G", 0) * sizes.get("out", 0))
+    element_count("a vector with one row for each sample", (sizes["N"], widest))
+    for each in stages.inputs_of(op):
+        if each.name in inputs:
+            most = MOST_ELEMENTS if each.role is Role.FEATURE_MAP else MOST_VECTOR_ELEMENTS
+            element_count(each.name, inputs[each.name].shape, most)
+
+
+def _feature_map_sizes(op: Op, x: Tensor) -> dict[str, int]:
     if op.pool in ("ghp", "dct", "window") and x.dim() != 4:
         kind = {"ghp": "hierarchical", "dct": "DCT", "window": "smooth-max"}[op.pool]
         raise ValueError(
@@ -139,83 +184,40 @@ def feature_map(op: Op, x: Tensor) -> None:
         )
     if any(size == 0 for size in x.shape[1:]):
         raise ValueError(f"x must have at least one channel and position; got {tuple(x.shape)}")
-    if op.pool == "window" and any(size < 1 for size in ops.pooled_size(x, op.window)):
-        raise ValueError(
-            f"kernel_size must fit in x of shape {tuple(x.shape)} with padding {op.window[4:]}; "
-            f"got {op.window[:2]}"
-        )
+    sizes = {"N": x.shape[0], "C": x.shape[1]}
+    if op.pool in ("ghp", "window"):
+        window = op.window or (3, 3, 3, 3, 1, 1)
+        for axis, name in enumerate("PQ"):
+            size, stride, padding = window[axis::2]
+            if size > 1 + 2 * padding and x.shape[2 + axis] + 2 * padding < size:
+                raise ValueError(
+                    f"kernel_size must fit in x of shape {tuple(x.shape)} with padding "
+                    f"{window[4:]}; got {window[:2]}"
+                )
+            sizes[name] = (x.shape[2 + axis] + 2 * padding - size) // stride + 1
+    return sizes
 
 
-def _options(op: Op) -> None:
-    tau(op.tau)
-    dropout(op.dropout)
-    choice("act", op.act, ops.ACTIVATIONS)
-    choice("gate", op.gate, ops.GATES)
-    integer("grid", op.grid, 7)
+def _match_shape(described: Input, shape: tuple[int, ...], sizes: dict[str, int]) -> None:
+    """Adds to `sizes` those that this input is the first to have."""
+    dimensions = stages.dimensions(described.shape)
+    ones = (1,) * (len(shape) - len(dimensions) if described.extra_ones else 0)
+    before, after = (ones, ()) if described.extra_ones == "before" else ((), ones)
 
+    def refuse(detail: str) -> NoReturn:
+        form = f"({described.shape}{',' if len(dimensions) == 1 else ''})"
+        needed = f"shape {form}{detail}" if dimensions else "one element"
+        raise ValueError(f"{described.name} must have {needed}; got {shape}")
 
-def pair(name: str, value: Any, least: int) -> tuple[int, int]:
-    both = tuple(value) if isinstance(value, (tuple, list)) else (value, value)
-    if len(both) != 2:
-        raise ValueError(f"{name} must be an int or a pair of ints; got {value!r}")
-    return integer(name, both[0], least), integer(name, both[1], least)
-
-
-def _shape(
-    name: str, value: Tensor, form: str, needed: tuple[int, ...], trailing_ones: bool = False
-) -> None:
-    shape = tuple(value.shape)
-    if shape != needed + (1,) * (len(shape) - len(needed) if trailing_ones else 0):
-        raise ValueError(f"{name} must have shape {form}, here {needed}; got {shape}")
-
-
-def _size(name: str, value: Tensor, form: str, dim: int) -> int:
-    """A size that the weight itself decides, such as the hidden width."""
-    if value.dim() <= dim or value.shape[dim] == 0:
-        raise ValueError(f"{name} must have shape {form}, not empty; got {tuple(value.shape)}")
-    return value.shape[dim]
-
-
-def _group_count(name: str, value: Tensor, form: str, channels: int) -> int:
-    groups = _size(name, value, form, 0)
-    if channels % groups:
-        raise ValueError(
-            f"{name} must have shape {form} with G groups that divide the input's {channels} "
-            f"channels; got {tuple(value.shape)}"
-        )
-    return groups
-
-
-def _weight_shapes(op: Op, named: dict[str, Tensor], channels: int) -> None:
-    def expect(name: str, form: str, *needed: int) -> None:
-        if name in named:
-            form = f"{form} for an input with {channels} channels" if "C" in form else form
-            _shape(name, named[name], form, needed, op.excite == "se" and len(needed) == 2)
-
-    if op.excite == "grouped":
-        weight, form = named["weight"], "(G, out, C/G)"
-        groups = _group_count("weight", weight, form, channels)
-        expect("weight", form, groups, _size("weight", weight, form, 1), channels // groups)
-    if op.excite in ("gsamlp", "mixed"):
-        groups = _group_count("theta", named["theta"], "(G, C/G, C/G)", channels)
-        for name in ("theta", "omega", "w"):
-            expect(name, "(G, C/G, C/G)", groups, channels // groups, channels // groups)
-    if op.excite in ("mixed", "se"):
-        hidden = _size("w1", named["w1"], "(R, C)", 0)
-        for name in ("w1", "w2") if op.excite == "mixed" else ("w1",):
-            expect(name, "(R, C)", hidden, channels)
-        expect("w3" if op.excite == "mixed" else "w2", "(C, R)", channels, hidden)
-        expect("b1", "(R,)", hidden)
-        expect("b2", "(C,)", channels)
-    if "fusion" in named and named["fusion"].numel() != 1:
-        raise ValueError(f"fusion must have one element; got shape {tuple(named['fusion'].shape)}")
-    if op.excite == "eca":
-        shape = tuple(named["weight"].shape)
-        if not shape or shape[-1] == 0 or shape[:-1] not in ((), (1, 1)):
-            raise ValueError(f"weight must have shape (k,) or (1, 1, k), k ≥ 1; got {shape}")
-    if op.excite == "clocal":
-        filters = _size("mix", named["mix"], "(F, 2)", 0)
-        expect("mix", "(F, 2)", filters, 2)
-        expect("mix_bias", "(F,)", filters)
-        expect("taps", "(F, k)", filters, _size("taps", named["taps"], "(F, k)", 1))
-        expect("bias", "(1,)", 1)
+    if len(shape) != len(ones) + len(dimensions):
+        refuse("")
+    for index, dimension in enumerate(dimensions):
+        if dimension.isalpha() and dimension not in sizes:
+            sizes[dimension] = shape[len(before) + index]
+            if sizes[dimension] == 0:
+                refuse(", not empty")
+            if dimension == "G" and sizes["C"] % sizes["G"]:
+                refuse(f" with G groups that divide the input's {sizes['C']} channels")
+    needed = stages.shape_of(described.shape, sizes)
+    if shape != before + needed + after:
+        refuse(f", here {needed} for an input with {sizes['C']} channels")

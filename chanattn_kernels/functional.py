@@ -1,18 +1,18 @@
 """The fused ops.
 
-A map x has shape (N, C, H, W); mean and max pooling also take (N, C, L) and (N, C, D, H, W).
-It may be fp16, bf16, fp32 or fp64, channels-first or channels-last, and the result matches it.
-Weights may have any of these dtypes. Everything between x and the result is computed in fp32
-(fp64 for fp64).
+A feature map x has shape (N, C, H, W); mean and max pooling also take (N, C, L) and
+(N, C, D, H, W). It may be fp16, bf16, fp32 or fp64, channels-first or channels-last, and the result
+matches it. Weights may have any of these dtypes. Everything between x and the result is computed in
+fp32 (fp64 for fp64).
 """
 
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from . import checks, dispatch
-from .dispatch import run
-from .ops import ALL_POOLS, DEFAULT_TAU, SCALE, Op
+from . import checks
+from .dispatch import run, run_around
+from .ops import ALL_POOLS, DEFAULT_TAU, SCALE, Op, mixed_op
 
 __all__ = [
     "channel_attention",
@@ -41,7 +41,7 @@ def global_hierarchical_pool(x: Tensor, tau: float = DEFAULT_TAU) -> Tensor:
     A window with maximum m has the value `m + τ·ln Σ exp((x − m)/τ)`, so tied maxima share its
     gradient equally. τ lies in [1e-30, 1e30].
     """
-    return run(Op("ghp", tau=tau), (x, None))
+    return run(Op("ghp", tau=tau), x=x)
 
 
 def global_pool(x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7) -> Tensor:
@@ -51,7 +51,7 @@ def global_pool(x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7
     (N, C). "avg_max" and "moments" (mean and unbiased variance) give (N, 2, C).
     """
     checks.choice("pool", pool, ALL_POOLS)
-    return run(Op(pool, tau=tau, grid=grid), (x, None))
+    return run(Op(pool, tau=tau, grid=grid), x=x)
 
 
 def smooth_max_pool2d(
@@ -62,7 +62,7 @@ def smooth_max_pool2d(
     tau: float = DEFAULT_TAU,
 ) -> Tensor:
     """Like `max_pool2d`, with `m + τ·ln Σ exp((x − m)/τ)` for each window. Windows may overlap."""
-    return run(Op("window", tau=tau, window=checks.window(kernel_size, stride, padding)), (x, None))
+    return run(Op("window", tau=tau, window=checks.window(kernel_size, stride, padding)), x=x)
 
 
 def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
@@ -70,7 +70,7 @@ def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
 
     With `shuffle`, the result's channel `g·out + j` moves to `j·G + g`.
     """
-    return run(Op(excite="grouped", shuffle=shuffle), (None, z, weight))
+    return run(Op(excite="grouped", shuffle=shuffle), z=z, weight=weight)
 
 
 def gsamlp(
@@ -87,7 +87,8 @@ def gsamlp(
     g = sigmoid(dropout(grouped(z, omega)))
     logits = grouped(shuffle(z·(1 − g) + grouped(z, theta)·g), w)
     """
-    return run(Op(excite="gsamlp", training=training, dropout=dropout), (None, z, theta, omega, w))
+    op = Op(excite="gsamlp", training=training, dropout=dropout)
+    return run(op, z=z, theta=theta, omega=omega, w=w)
 
 
 def mixed_encoding(
@@ -106,12 +107,12 @@ def mixed_encoding(
         v = sigmoid(grouped(z, theta))
         gate = (1 − λ)·u + λ·v
 
-    `fusion` sets λ: "random" (a fair coin per call in training, else ½), "avg" (½), "mlp" (0),
-    "grouped" (1) or a tensor of one element. "mul" gives u·v.
+    `fusion` sets λ: "random" (0 or 1, drawn once for each call in training; else ½), "avg" (½),
+    "mlp" (0), "grouped" (1) or a tensor of one element. "mul" gives u·v.
     """
     name, blend = checks.fusion(fusion)
-    op = Op(excite="mixed", training=training, fusion=name)
-    return run(op, (None, z, w1, w2, w3, theta, blend))
+    op = mixed_op("", False, DEFAULT_TAU, name, training)
+    return run(op, z=z, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
 
 
 def mixed_encoding_scale(
@@ -127,13 +128,13 @@ def mixed_encoding_scale(
 ) -> Tensor:
     """`x · mixed_encoding(z)`, for a z of shape (N, C) that you pooled yourself."""
     name, blend = checks.fusion(fusion)
-    op = Op("", "mixed", True, training=training, fusion=name)
-    return run(op, (x, z, w1, w2, w3, theta, blend))
+    op = mixed_op("", True, DEFAULT_TAU, name, training)
+    return run(op, x=x, z=z, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
 
 
 def channel_scale(x: Tensor, gate: Tensor) -> Tensor:
     """`x · gate`, for a gate of shape (N, C) or (N, C, 1, 1)."""
-    return run(SCALE, (x, gate))
+    return run(SCALE, x=x, gate=gate)
 
 
 def gsaca(
@@ -149,7 +150,7 @@ def gsaca(
 ) -> Tensor:
     """`x · sigmoid(gsamlp(pool(x)))`. `pool` is "ghp", "avg" or "max"."""
     op = Op(checks.block_pool(pool), "gsamlp", True, tau, training, dropout)
-    return run(op, (x, None, theta, omega, w))
+    return run(op, x=x, theta=theta, omega=omega, w=w)
 
 
 def meca(
@@ -166,8 +167,8 @@ def meca(
 ) -> Tensor:
     """`x · mixed_encoding(pool(x))`. `pool` is "ghp", "avg" or "max"."""
     name, blend = checks.fusion(fusion)
-    op = Op(checks.block_pool(pool), "mixed", True, tau, training, fusion=name)
-    return run(op, (x, None, w1, w2, w3, theta, blend))
+    op = mixed_op(checks.block_pool(pool), True, tau, name, training)
+    return run(op, x=x, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
 
 
 def clocal(x: Tensor, mix: Tensor, mix_bias: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
@@ -176,7 +177,7 @@ def clocal(x: Tensor, mix: Tensor, mix_bias: Tensor, taps: Tensor, bias: Tensor)
     h[f, c] = mix[f, 0]·mean[c] + mix[f, 1]·max[c] + mix_bias[f]     (0 outside the channels)
     y = x · sigmoid(bias + Σ taps[f, t]·h[f, c + t − ⌊(k − 1)/2⌋])
     """
-    return run(_CLOCAL, (x, None, mix, mix_bias, taps, bias))
+    return run(_CLOCAL, x=x, mix=mix, mix_bias=mix_bias, taps=taps, bias=bias)
 
 
 def squeeze_excite(
@@ -198,22 +199,22 @@ def squeeze_excite(
     "hardsigmoid".
     """
     op = Op(checks.block_pool(pool), "se", True, tau, act=act, gate=gate)
-    return run(op, (x, None, w1, b1, w2, b2))
+    return run(op, x=x, w1=w1, b1=b1, w2=w2, b2=b2)
 
 
 def eca(
     x: Tensor, weight: Tensor, *, pool: str = "avg", gate: str = "sigmoid", tau: float = DEFAULT_TAU
 ) -> Tensor:
     """`x · gate(filter(pool(x)))`: a zero-padded filter, (k,) or (1, 1, k), along the channels."""
-    return run(Op(checks.block_pool(pool), "eca", True, tau, gate=gate), (x, None, weight))
+    return run(Op(checks.block_pool(pool), "eca", True, tau, gate=gate), x=x, weight=weight)
 
 
 def fca(x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7) -> Tensor:
     """Bias-free SE that pools channel c with 2-D DCT basis number ⌊16c/C⌋ of FcaNet's sixteen.
 
-    The map is first average-pooled to `grid` × `grid` cells, with `grid` at least 7.
+    x is first average-pooled to `grid` × `grid` cells, with `grid` from 7 to 1,024.
     """
-    return run(Op("dct", "se", True, grid=grid), (x, None, w1, None, w2, None))
+    return run(Op("dct", "se", True, grid=grid), x=x, w1=w1, w2=w2)
 
 
 def channel_attention(
@@ -229,4 +230,4 @@ def channel_attention(
     `excite` gets the pooled vector in fp32 (fp64 for fp64) and returns a gate for `channel_scale`.
     """
     checks.choice("pool", pool, ALL_POOLS)
-    return dispatch.run_around(Op(pool, tau=tau, grid=grid, wide=True), x, excite)
+    return run_around(Op(pool, tau=tau, grid=grid, keeps_precision=True), x, excite)

@@ -1,15 +1,15 @@
-"""Memory layouts of maps, and the allocation of results. Sizes here may be symbolic."""
+"""Memory layouts of feature maps. Sizes here may be symbolic."""
 
+from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor
 
-from .ops import PAIR_POOLS, Inputs, Op, accumulation_dtype, leading_input, pooled_size
+Strides = tuple[int, int, int]  # From sample to sample, channel to channel, position to position.
 
 
 def is_channels_last(x: Tensor) -> bool:
-    """Whether channels vary fastest in memory. A map that is both counts as channels-first."""
+    """Whether channels vary fastest in memory. A tensor that is both counts as channels-first."""
     if x.is_contiguous():
         return False
     if x.movedim(1, -1).is_contiguous():
@@ -19,37 +19,23 @@ def is_channels_last(x: Tensor) -> bool:
 
 
 def is_dense(x: Tensor) -> bool:
-    """Whether the kernels can read the map in place."""
+    """Whether the kernels can read the feature map in place."""
     return x.is_contiguous() or x.movedim(1, -1).is_contiguous()
 
 
-def empty_map(x: Tensor, shape: tuple[int, ...] | None = None) -> Tensor:
-    """An unwritten dense map in the layout of x."""
-    if shape is None and is_dense(x):
-        return torch.empty_like(x)
-    order = (0, *range(2, x.dim()), 1) if is_channels_last(x) else tuple(range(x.dim()))
-    return torch.empty_permuted(shape or x.shape, order, dtype=x.dtype, device=x.device)
+def dense_strides(shape: Sequence[int], channels_last: bool = False) -> tuple[int, ...]:
+    rank = len(shape)
+    order = (1, *range(rank - 1, 1, -1), 0) if channels_last else range(rank - 1, -1, -1)
+    strides, step = [1] * rank, 1
+    for dimension in order:
+        strides[dimension], step = step, step * shape[dimension]
+    return tuple(strides)
 
 
-def empty_output(op: Op, inputs: Inputs) -> Tensor:
-    """The unwritten result of `op`."""
-    lead = leading_input(inputs)
-    batch, channels = lead.shape[:2]
-    if op.scale:
-        return empty_map(lead)
-    if op.pool == "window":
-        return empty_map(lead, (batch, channels, *pooled_size(lead, op.window)))
-    if op.excite == "grouped":
-        assert inputs[2] is not None
-        channels = inputs[2].shape[0] * inputs[2].shape[1]
-    shape = (batch, 2, channels) if op.pool in PAIR_POOLS else (batch, channels)
-    return lead.new_empty(shape, dtype=accumulation_dtype(lead.dtype) if op.wide else lead.dtype)
-
-
-def flat_strides(x: Tensor) -> tuple[int, int, int] | None:
-    """The strides of x seen as (N, C, positions), or None if its positions have no one stride."""
-    spatial = [pair for pair in zip(x.shape[2:], x.stride()[2:], strict=True) if pair[0] > 1]
+def flat_strides(shape: Sequence[int], strides: Sequence[int]) -> Strides | None:
+    """The strides as those of (N, C, positions), or None if the positions have no one stride."""
+    spatial = [pair for pair in zip(shape[2:], strides[2:], strict=True) if pair[0] > 1]
     for (_, outer), (size, inner) in pairwise(spatial):
         if outer != size * inner:
             return None
-    return x.stride(0), x.stride(1), spatial[-1][1] if spatial else 1
+    return strides[0], strides[1], spatial[-1][1] if spatial else 1

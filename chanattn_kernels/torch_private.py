@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -20,6 +21,11 @@ def is_transformed() -> bool:
 def is_intercepted() -> bool:
     """Whether a transform, `torch.jit.trace` or a dispatch mode needs to see each operator."""
     return torch._C._len_torch_dispatch_stack() > 0 or torch._C._is_tracing() or is_transformed()
+
+
+def is_real(tensor: object) -> bool:
+    """Whether this is an ordinary tensor, and no subclass or stand-in."""
+    return type(tensor) is Tensor or type(tensor) is nn.Parameter
 
 
 def is_plain(tensor: Tensor) -> bool:
@@ -37,9 +43,23 @@ def is_batched(gradient: Tensor) -> bool:
     return torch._C._functorch.is_legacy_batchedtensor(gradient)
 
 
-def is_unallocated_zero(gradient: Tensor) -> bool:
-    """Whether this is one of autograd's all-zero tensors that have no memory."""
-    return gradient._is_zerotensor()
+def holds_its_values(tensor: Tensor) -> bool:
+    """Whether its elements lie in its own memory as they are: not negated, not implied zeros."""
+    return (
+        is_real(tensor)
+        and tensor.layout is torch.strided
+        and not (tensor.is_neg() or tensor._is_zerotensor())
+    )
+
+
+def teach_flop_counters(operator: object, formula: Callable[..., int]) -> None:
+    """Gives each running `FlopCounterMode` a formula that takes the operator's own arguments.
+
+    The public way must come before a counter is made, and would import Triton with this library.
+    """
+    for mode in _get_current_dispatch_mode_stack():
+        if type(mode).__name__ == "_FlopCounterMode":
+            mode.counter.flop_registry.setdefault(operator, formula)  # type: ignore[attr-defined]
 
 
 def constant_when_compiled(function: Function) -> Function:

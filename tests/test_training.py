@@ -265,7 +265,7 @@ def test_a_backward_uses_the_back_end_of_its_forward(monkeypatch):
     module, x = module_and_input("GSACA")
     with ck.use_backend("cpp"):
         y = module(x)
-    monkeypatch.setattr("chanattn_kernels.reference.pipeline.evaluate", None)
+    monkeypatch.setattr("chanattn_kernels.backends.reference.pipeline.evaluate", None)
     with ck.use_backend("reference"):
         y.sum().backward()
     assert x.grad.isfinite().all()

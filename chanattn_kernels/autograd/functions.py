@@ -11,47 +11,46 @@ import torch
 from torch import Tensor
 from torch.autograd import Function
 
-from ..ops import SCALE, Inputs, accumulation_dtype
-from ..reference import pipeline
-from .gradients import Route, gradients
+from ..ops import accumulation_dtype
+from .gradients import AnyPlan, gradients, scaled_gradient
+from .operators import OperatorPlan
 
 
-def fused(route: Route, inputs: Inputs, noise: Tensor | None) -> Tensor:
+def fused(plan: AnyPlan, *inputs: Tensor) -> Tensor:
     """Runs an op, and keeps nothing if no gradient can be asked for."""
     if torch.is_grad_enabled():
         for tensor in inputs:
-            if tensor is not None and tensor.requires_grad:
-                return Fused.apply(route, noise, *inputs)
-    return route.plan.forward(inputs, noise, False)[0]
+            if tensor.requires_grad:
+                return Fused.apply(plan, *inputs)
+    return plan.forward(inputs, False)[0]
 
 
 class Fused(Function):
     """Any op, forward and backward."""
 
     @staticmethod
-    def forward(ctx: Any, route: Route, noise: Tensor | None, *inputs: Tensor | None) -> Tensor:
-        result, saved = route.plan.forward(inputs, noise, True)
-        ctx.route = route
-        ctx.save_for_backward(noise, *inputs, *saved)
+    def forward(ctx: Any, plan: AnyPlan, *inputs: Tensor) -> Tensor:
+        result, saved = plan.forward(inputs, True)
+        ctx.plan = plan
+        ctx.save_for_backward(*inputs, *saved)
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        kept, needs = ctx.saved_tensors, ctx.needs_input_grad[2:]
-        end = 1 + len(needs)
-        return None, None, *gradients(ctx.route, kept[1:end], kept[0], kept[end:], grad, needs)
+        kept, needs = ctx.saved_tensors, ctx.needs_input_grad[1:]
+        return None, *gradients(ctx.plan, kept[: len(needs)], kept[len(needs) :], grad, needs)
 
 
 class LinkedSqueeze(Function):
     """z, and placeholders for dy and the gate that serve exactly one `LinkedScale`."""
 
     @staticmethod
-    def forward(ctx: Any, route: Route, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        z, saved = route.plan.forward((x, None), None, True)
-        ctx.route = route
+    def forward(ctx: Any, plan: AnyPlan, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        z, saved = plan.forward((x,), True)
+        ctx.plan = plan
         ctx.save_for_backward(x, *saved)
         ctx.set_materialize_grads(False)
-        return z, _placeholder(x, x.shape, route), _placeholder(z, x.shape[:2], route)
+        return z, _placeholder(x, x.shape, plan), _placeholder(z, x.shape[:2], plan)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[None, Tensor | None]:
@@ -59,30 +58,30 @@ class LinkedSqueeze(Function):
         x, *saved = ctx.saved_tensors
         scaled = None if dy is None or gate is None else (dy, gate)  # None: the loss ignores y.
         if dz is None:  # The gate ignores z.
-            return None, pipeline.evaluate(SCALE, scaled, None) if scaled else None
-        return None, gradients(ctx.route, (x, None), None, saved, dz, (True, False), scaled)[0]
+            return None, scaled_gradient(scaled) if scaled else None
+        return None, gradients(ctx.plan, (x,), saved, dz, (True,), scaled)[0]
 
 
 class LinkedScale(Function):
     """x · gate, which leaves the gradient of x to the `LinkedSqueeze` behind its placeholders."""
 
     @staticmethod
-    def forward(ctx: Any, route: Route, x: Tensor, gate: Tensor, *_placeholders: Tensor) -> Tensor:
-        y, saved = route.plan.forward((x, gate), None, True)
-        ctx.route = route
-        ctx.save_for_backward(x, gate, *saved)
+    def forward(ctx: Any, plan: AnyPlan, x: Tensor, gate: Tensor, *_placeholders: Tensor) -> Tensor:
+        y, _ = plan.forward((x, gate), False)
+        ctx.plan = plan
+        ctx.save_for_backward(x, gate)
         return y
 
     @staticmethod
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, gate, *saved = ctx.saved_tensors
+        x, gate = ctx.saved_tensors
         dgate = None
         if ctx.needs_input_grad[2]:
-            dgate = gradients(ctx.route, (x, gate), None, saved, dy, (False, True))[1]
-        return None, None, dgate, dy, gate.reshape(x.shape[:2]).to(accumulation_dtype(x.dtype))
+            dgate = gradients(ctx.plan, (x, gate), (), dy, (False, True))[1]
+        return None, None, dgate, dy, gate.reshape(dy.shape[:2]).to(accumulation_dtype(dy.dtype))
 
 
-def _placeholder(like: Tensor, shape: torch.Size, route: Route) -> Tensor:
-    if route.traced:  # An operator's results must be reproducible.
+def _placeholder(like: Tensor, shape: torch.Size, plan: AnyPlan) -> Tensor:
+    if type(plan) is OperatorPlan:  # An operator's results must be reproducible.
         return like.new_zeros(()).expand(shape)
     return like.new_empty_strided(shape, (0,) * len(shape))

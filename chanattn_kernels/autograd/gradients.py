@@ -1,68 +1,61 @@
-"""The choice between a plan's backward and the reference's."""
+"""Which backward runs: the kernels', directly or through the operators, or the reference's."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from .. import torch_private
-from ..backends.interface import Gradients, Plan, Saved, Scaled
-from ..backends.planning import readable_gradients
-from ..ops import SCALE, Inputs, Op
-from ..reference import pipeline
+from ..backends.interface import Gradients, Tensors
+from ..backends.planning import Plan, Scaled
+from ..backends.reference import pipeline
+from ..ops import SCALE
+from .operators import OperatorPlan
 
-
-class Route(NamedTuple):
-    """How one op reaches its kernels: directly, or `traced`, through registered operators."""
-
-    op: Op
-    plan: Plan
-    traced: bool = False
+AnyPlan = Plan | OperatorPlan
 
 
 def gradients(
-    route: Route,
-    inputs: Inputs,
-    noise: Tensor | None,
-    saved: Saved,
+    plan: AnyPlan,
+    inputs: Tensors,
+    saved: Tensors,
     grad: Tensor,
     needs: Sequence[bool],
     scaled: Scaled | None = None,
 ) -> Gradients:
     """From the kernels, unless the backward is itself differentiated or batched."""
-    op, plan, traced = route
+    if type(plan) is Plan and torch_private.is_intercepted():
+        plan = OperatorPlan(plan.backend, plan.op, plan.names)
     if (
         torch.is_grad_enabled()
-        or torch_private.is_transformed()
-        or _is_unreadable(grad, traced)
-        or (scaled and _is_unreadable(scaled[0], traced))
+        or _is_unreadable(grad, plan)
+        or (scaled and _is_unreadable(scaled[0], plan))
     ):
-        return _reference_gradients(op, inputs, noise, grad, needs, scaled)
-    if not traced:
-        grad, scaled = readable_gradients(op, grad, scaled)
-    return plan.backward(inputs, noise, saved, grad, needs, scaled)
+        return _reference_gradients(plan, inputs, grad, needs, scaled)
+    return plan.backward(inputs, saved, grad, needs, scaled)
 
 
-def _is_unreadable(grad: Tensor, traced: bool) -> bool:
-    return (type(grad) is not Tensor and not traced) or torch_private.is_batched(grad)
+def scaled_gradient(scaled: Scaled) -> Tensor:
+    """dy · gate."""
+    return pipeline.evaluate(SCALE, {"x": scaled[0], "gate": scaled[1]})
+
+
+def _is_unreadable(grad: Tensor, plan: AnyPlan) -> bool:
+    if torch_private.is_transformed() if type(plan) is OperatorPlan else type(grad) is not Tensor:
+        return True
+    return torch_private.is_batched(grad)
 
 
 def _reference_gradients(
-    op: Op,
-    inputs: Inputs,
-    noise: Tensor | None,
-    grad: Tensor,
-    needs: Sequence[bool],
-    scaled: Scaled | None,
+    plan: AnyPlan, inputs: Tensors, grad: Tensor, needs: Sequence[bool], scaled: Scaled | None
 ) -> Gradients:
     create_graph = torch.is_grad_enabled()
     with torch.enable_grad():
         # Aliases give partial derivatives even where one input was computed from another.
-        aliases = tuple(None if t is None else t.view_as(t) for t in inputs)
-        result = pipeline.evaluate(op, aliases, noise)
-    wanted = [t for t, need in zip(aliases, needs, strict=True) if need and t is not None]
+        aliases = [tensor.view_as(tensor) for tensor in inputs]
+        result = pipeline.evaluate(plan.op, dict(zip(plan.names, aliases, strict=True)))
+    wanted = [alias for alias, need in zip(aliases, needs, strict=True) if need]
     found = list(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
     if scaled:
-        found[0] = found[0] + pipeline.evaluate(SCALE, scaled, None)
+        found[0] = found[0] + scaled_gradient(scaled)
     return [found.pop(0) if need else None for need in needs]

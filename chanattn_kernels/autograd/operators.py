@@ -1,163 +1,143 @@
 """The registered operators, through which `torch.compile` and dispatch modes see the kernels.
 
-`apply` is what the compiler's front end records. It is a composite that runs the same Functions as
-an eager call, so autograd is written once. Its back end then finds `forward` and `backward`, which
-launch the kernels and take no gradients themselves.
+`forward` and `backward` run a plan's two methods, and take no gradients themselves.
 """
 
 import functools
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from .. import checks, layout
+from .. import torch_private
 from ..backends import planning, selection
-from ..backends.interface import Gradients, Plan, Saved, Scaled
+from ..backends.interface import Gradients, Tensors
+from ..backends.planning import Plan, Scaled
+from ..call import describe
 from ..ops import Inputs, Op, leading_input
-from . import functions
-from .gradients import Route
+from ..version import __version__
+from . import flops
 
-_SCHEMA_TYPES = {str: "str", bool: "bool", float: "float", int: "int", tuple: "int[]"}
-_OP_FIELDS = ", ".join(f"{_SCHEMA_TYPES[type(v)]} {name}" for name, v in Op()._asdict().items())
-_CALL = "str settings, Tensor?[] inputs, Tensor? noise"
-
-_library = torch.library.Library("chanattn_kernels", "DEF")
-_library.define(
-    "apply(str version, str function, str backend, Tensor?[] inputs, Tensor? noise, "
-    f"{_OP_FIELDS}) -> Tensor[]",
-    tags=(torch.Tag.pt2_compliant_tag,),
-)
+library = torch.library.Library("chanattn_kernels", "DEF")
 for _schema in (
-    f"forward({_CALL}, bool keep) -> Tensor[]",
-    f"backward({_CALL}, Tensor[] saved, Tensor grad, bool[] needs, Tensor[] scaled) -> Tensor[]",
+    "forward(str settings, Tensor[] inputs, bool keep) -> Tensor[]",
+    "backward(str settings, Tensor[] inputs, Tensor[] saved, Tensor grad, bool[] needs, "
+    "Tensor[] scaled) -> Tensor[]",
 ):
-    _library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
+    library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
 
 
-class _OperatorPlan:
-    """A plan whose two methods are registered operators."""
+class OperatorPlan:
+    """Stands in for a `Plan`, and reaches the real one through the operators."""
 
-    def __init__(self, version: str, backend: str, op: Op) -> None:
-        self.settings = json.dumps([version, backend, *op], default=lambda number: number.item())
+    def __init__(self, backend: str, op: Op, names: Sequence[str]) -> None:
+        self.backend, self.op, self.names = backend, op, tuple(names)
+        # The version keeps the compiler's disk caches from serving another release's graphs.
+        fields = [__version__, backend, self.names, *op]
+        self.settings = json.dumps(fields, default=lambda number: number.item())
 
-    def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
+    def forward(self, inputs: Tensors, keep: bool) -> tuple[Tensor, Tensors]:
         operator = torch.ops.chanattn_kernels.forward
-        result, *saved = operator(self.settings, _detached(inputs), noise, keep)
+        torch_private.teach_flop_counters(operator, _forward_flops)
+        result, *saved = operator(self.settings, _detached(inputs), keep)
         return result, saved
 
     def backward(
         self,
-        inputs: Inputs,
-        noise: Tensor | None,
-        saved: Saved,
+        inputs: Tensors,
+        saved: Tensors,
         grad: Tensor,
         needs: Sequence[bool],
         scaled: Scaled | None = None,
     ) -> Gradients:
-        found = torch.ops.chanattn_kernels.backward(
-            self.settings,
-            _detached(inputs),
-            noise,
-            list(saved),
-            grad.detach(),
-            list(needs),
-            _detached(scaled or ()),
-        )
+        operator = torch.ops.chanattn_kernels.backward
+        torch_private.teach_flop_counters(operator, _backward_flops)
+        tensors = _detached(inputs), _detached(saved), grad.detach()
+        found = operator(self.settings, *tensors, list(needs), _detached(scaled or ()))
         return [found.pop(0) if need else None for need in needs]
 
 
-def apply(
-    version: str, function: str, backend: str, inputs: Any, noise: Tensor | None, *fields: Any
-) -> Any:
-    """Runs the Function named "fused", "squeeze" or "scale", and lists its results.
-
-    `version` only keeps the compiler's disk caches from serving graphs that another release traced.
-    """
-    op = _op(fields)
-    route = Route(op, _OperatorPlan(version, backend, op), traced=True)
-    if function == "fused":
-        return [functions.fused(route, tuple(inputs), noise)]
-    if function == "squeeze":
-        return list(functions.LinkedSqueeze.apply(route, inputs[0]))
-    return [functions.LinkedScale.apply(route, *inputs)]
-
-
-def _forward(settings: str, inputs: Inputs, noise: Tensor | None, keep: bool) -> list[Tensor]:
-    inputs = tuple(inputs)
-    result, saved = _plan(settings, inputs).forward(inputs, noise, keep)
-    return [result, *saved] if keep else [result]
-
-
-def _backward(
-    settings: str,
-    inputs: Inputs,
-    noise: Tensor | None,
-    saved: Saved,
-    grad: Tensor,
-    needs: list[bool],
-    scaled: list[Tensor],
-) -> list[Tensor]:
-    inputs = tuple(inputs)
-    pair = (scaled[0], scaled[1]) if scaled else None
-    grad, pair = planning.readable_gradients(_parse(settings)[1], grad, pair)
-    found = _plan(settings, inputs).backward(inputs, noise, saved, grad, needs, pair)
-    return [gradient for gradient in found if gradient is not None]
-
-
-def _fake_forward(settings: str, inputs: Inputs, noise: Tensor | None, keep: bool) -> list[Tensor]:
-    backend, op = _parse(settings)
-    saved = selection.load(backend).empty_saved(op, tuple(inputs)) if keep else ()
-    return [layout.empty_output(op, tuple(inputs)), *saved]
-
-
-def _fake_backward(
-    settings: str,
-    inputs: Inputs,
-    noise: Tensor | None,
-    saved: Saved,
-    grad: Tensor,
-    needs: list[bool],
-    scaled: list[Tensor],
-) -> list[Tensor]:
-    return [
-        tensor.new_empty(tensor.shape) if index else layout.empty_map(tensor)
-        for index, tensor in enumerate(inputs)
-        if needs[index] and tensor is not None
-    ]
-
-
-def _op(fields: Sequence[Any]) -> Op:
+def op_from_fields(fields: Sequence[object]) -> Op:
+    """JSON and operators' schemas both turn tuples into lists."""
     return Op._make(tuple(field) if isinstance(field, list) else field for field in fields)
 
 
+def _forward(settings: str, inputs: Tensors, keep: bool) -> list[Tensor]:
+    result, saved = _plan(settings, inputs).forward(inputs, keep)
+    return [result, *saved]
+
+
+def _backward(
+    settings: str, inputs: Tensors, saved: Tensors, grad: Tensor, needs: list[bool], scaled: Tensors
+) -> list[Tensor]:
+    pair = (scaled[0], scaled[1]) if scaled else None
+    found = _plan(settings, inputs).backward(inputs, saved, grad, needs, pair)
+    return [gradient for gradient in found if gradient is not None]
+
+
+def _fake_forward(settings: str, inputs: Tensors, keep: bool) -> list[Tensor]:
+    backend, op, named = _unpack(settings, inputs)
+    call = describe(op, backend, named)
+    return [spec.empty(inputs[0]) for spec in (call.result, *(call.saved.values() if keep else ()))]
+
+
+def _fake_backward(
+    settings: str, inputs: Tensors, saved: Tensors, grad: Tensor, needs: list[bool], scaled: Tensors
+) -> list[Tensor]:
+    backend, op, named = _unpack(settings, inputs)
+    specs = describe(op, backend, named).inputs.values()
+    return [
+        spec._replace(dtype=tensor.dtype).empty(tensor)
+        for spec, tensor, need in zip(specs, inputs, needs, strict=True)
+        if need
+    ]
+
+
+def _forward_flops(settings: str, inputs: Tensors, *_: object, **__: object) -> int:
+    return flops.count(*_unpack(settings, inputs)[1:])
+
+
+def _backward_flops(
+    settings: str,
+    inputs: Tensors,
+    saved: Tensors,
+    grad: Tensor,
+    needs: list[bool],
+    *_: object,
+    **__: object,
+) -> int:
+    return flops.count(*_unpack(settings, inputs)[1:], needs)
+
+
 @functools.lru_cache(maxsize=1024)
-def _parse(settings: str) -> tuple[str, Op]:
-    _version, backend, *fields = json.loads(settings)
-    return backend, _op(fields)
+def _parse(settings: str) -> tuple[str, Op, list[str]]:
+    _version, backend, names, *fields = json.loads(settings)
+    return backend, op_from_fields(fields), names
 
 
-def _plan(settings: str, inputs: Inputs) -> Plan:
-    backend, op = _parse(settings)
-    key = planning.plan_key(backend, op, inputs)
+def _unpack(settings: str, inputs: Tensors) -> tuple[str, Op, Inputs]:
+    backend, op, names = _parse(settings)
+    return backend, op, dict(zip(names, inputs, strict=True))
+
+
+def _plan(settings: str, inputs: Tensors) -> Plan:
+    """A graph can be run on other tensors than it was traced with."""
+    backend, op, named = _unpack(settings, inputs)
+    key = planning.plan_key(backend, op, named)
     plan = planning.plans.get(key)
     if plan is None:
-        # A graph can be run on other tensors than it was traced with.
-        checks.call(op, inputs)
-        lead = leading_input(inputs)
+        lead = leading_input(named)
         selection.resolve(backend, lead.device, lead.dtype)
-        plan = planning.make_plan(key, backend, op, inputs)
+        plan = planning.make_plan(key, backend, op, named)
     return plan
 
 
-def _detached(tensors: Sequence[Tensor | None]) -> list[Tensor | None]:
-    return [None if tensor is None else tensor.detach() for tensor in tensors]
+def _detached(tensors: Tensors) -> list[Tensor]:
+    return [tensor.detach() for tensor in tensors]
 
 
-_library.impl("apply", apply, "CompositeImplicitAutograd")
-_library.impl("forward", _forward, "CompositeExplicitAutograd")
-_library.impl("backward", _backward, "CompositeExplicitAutograd")
-torch.library.register_fake("chanattn_kernels::forward", _fake_forward, lib=_library)
-torch.library.register_fake("chanattn_kernels::backward", _fake_backward, lib=_library)
+library.impl("forward", _forward, "CompositeExplicitAutograd")
+library.impl("backward", _backward, "CompositeExplicitAutograd")
+torch.library.register_fake("chanattn_kernels::forward", _fake_forward, lib=library)
+torch.library.register_fake("chanattn_kernels::backward", _fake_backward, lib=library)

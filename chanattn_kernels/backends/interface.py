@@ -1,54 +1,52 @@
 """What a kernel back end provides."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
-from ..ops import Inputs, Op
+from ..call import Call
+from ..layout import Strides
 
-Saved = Sequence[Tensor]
-Gradients = Sequence[Tensor | None]
-Scaled = tuple[Tensor, Tensor]  # dy, and the gate (N, C) in the accumulation dtype.
+Tensors = Sequence[Tensor]
+Gradients = Sequence[Tensor | None]  # One for each input, or None where nobody asked for it.
 
 
-class Plan(Protocol):
-    """One op, prepared for inputs of fixed shapes, strides, dtypes and device.
+class Upstream(NamedTuple):
+    """What a backward starts from.
 
-    The inputs are checked and not empty. x is dense in either layout; z and the weights are
-    contiguous, and fp64 exactly when the leading input is. Pointers may be oddly aligned. A plan
-    is shared between threads, so it keeps nothing from one call to the next.
+    An op that gives a feature map gets `dy`, and one that gives a vector gets `dvector`. A pool on
+    its own may also get the `dy` and `gate` of the scale that follows it, and then adds dy · gate
+    to the gradient of x.
     """
 
-    def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
-        """The result, as `layout.empty_output` shapes it, and with `keep` what backward needs."""
+    dvector: Tensor | None
+    dy: Tensor | None = None
+    dy_strides: Strides | None = None  # Any, zeros included.
+    gate: Tensor | None = None  # (N, C), in the accumulation dtype.
+
+
+class Kernels(Protocol):
+    """The kernels for one `Call`.
+
+    Every tensor is as the call describes it and in the call's order, though its address may be
+    oddly aligned. Threads share the object, so it keeps nothing from one run to the next.
+    """
+
+    def forward(self, inputs: Tensors, result: Tensor, saved: Tensors) -> None:
+        """Writes all of `result` and of `saved`, which is empty if no backward can follow."""
 
     def backward(
-        self,
-        inputs: Inputs,
-        noise: Tensor | None,
-        saved: Saved,
-        grad: Tensor,
-        needs: Sequence[bool],
-        scaled: Scaled | None = None,
-    ) -> Gradients:
-        """For each input, its gradient laid out like it, or None where `needs` is false.
-
-        A vector `grad` is contiguous. A map (`grad` or dy) has the dtype of x and any strides that
-        `layout.flat_strides` can describe, zeros included. `scaled` comes only with a pool on its
-        own, and adds dy · gate to the gradient of x. Nothing that is passed in is modified.
-        """
+        self, inputs: Tensors, saved: Tensors, upstream: Upstream, gradients: Gradients
+    ) -> None:
+        """Writes the gradients, and nothing else that is passed in."""
 
 
 class Backend(Protocol):
-    """A module of kernels."""
+    """A package of kernels."""
 
     def obstacle(self, device: torch.device, dtype: torch.dtype) -> str | None:
         """Why the kernels cannot run on such a tensor, or None if they can."""
 
-    def plan(self, op: Op, inputs: Inputs) -> Plan:
-        """Reads only the inputs' shapes, strides, dtypes and device."""
-
-    def empty_saved(self, op: Op, inputs: Inputs) -> Saved:
-        """Unwritten tensors like those that forward keeps. The inputs' sizes may be symbolic."""
+    def plan(self, call: Call) -> Kernels: ...

@@ -1,16 +1,88 @@
-"""Plans for any checked input: what the kernels cannot read in place is copied for them."""
+"""A plan runs one back end's kernels on inputs of fixed shapes, strides, dtypes and device.
+
+It guards what goes in and allocates what comes out, so that the back ends do neither.
+"""
 
 from collections.abc import Hashable, Sequence
 
 import torch
 from torch import Tensor
 
-from .. import layout, torch_private
-from ..ops import Inputs, Op, accumulation_dtype, leading_input
+from .. import checks, layout
+from ..call import Spec, describe
+from ..ops import Inputs, Op, accumulation_dtype
 from . import selection
-from .interface import Gradients, Plan, Saved, Scaled
+from .guards import Guard, StridedGuard
+from .interface import Gradients, Tensors, Upstream
+
+Scaled = tuple[Tensor, Tensor]  # The dy and the gate of a scale that follows a lone pool.
 
 _MOST_PLANS = 4096
+
+
+class Plan:
+    """Its methods take the inputs in the order of `names`. A copy never outlives its method."""
+
+    def __init__(self, backend: str, op: Op, inputs: Inputs) -> None:
+        call = describe(op, backend, inputs)
+        checks.kernel_limits(op, inputs, call.sizes)
+        self.backend, self.op, self.names = backend, op, tuple(call.inputs)
+        self.result, self.saved = call.result, list(call.saved.values())
+        self.kernels = selection.load(backend).plan(call)
+
+        device, given = call.device, {name: tensor.dtype for name, tensor in inputs.items()}
+        self.input_guards = [
+            Guard(name, spec, device, given.get(name)) for name, spec in call.inputs.items()
+        ]
+        self.converts = any(guard.dtype != guard.spec.dtype for guard in self.input_guards)
+        self.saved_guards = [Guard("a saved tensor", spec, device) for spec in self.saved]
+        self.dvector_guard = Guard("the result's gradient", call.result, device)
+        if "x" in inputs:
+            dy = call.result if op.gives_feature_map else call.inputs["x"]
+            shape = dy.shape[:2]
+            gate = Spec(shape, layout.dense_strides(shape), accumulation_dtype(call.dtype))
+            self.dy_guard = StridedGuard("the result's gradient", dy, device)
+            self.gate_guard = Guard("gate", gate, device)
+
+    def forward(self, inputs: Tensors, keep: bool) -> tuple[Tensor, Tensors]:
+        """The result, and with `keep` what the backward needs beside the inputs."""
+        inputs = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=True)]
+        result = self.result.empty(inputs[0])
+        saved = [spec.empty(result) for spec in self.saved] if keep else ()
+        self.kernels.forward(inputs, result, saved)
+        return result, saved
+
+    def backward(
+        self,
+        inputs: Tensors,
+        saved: Tensors,
+        grad: Tensor,
+        needs: Sequence[bool],
+        scaled: Scaled | None = None,
+    ) -> Gradients:
+        """The gradient of each input that `needs` marks."""
+        inputs = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=True)]
+        saved = [guard(tensor) for guard, tensor in zip(self.saved_guards, saved, strict=True)]
+        if self.op.gives_feature_map:
+            upstream = Upstream(None, *self.dy_guard.with_strides(grad))
+        elif scaled:
+            dy, strides = self.dy_guard.with_strides(scaled[0])
+            upstream = Upstream(self.dvector_guard(grad), dy, strides, self.gate_guard(scaled[1]))
+        else:
+            upstream = Upstream(self.dvector_guard(grad))
+        gradients = [
+            torch.empty_like(tensor) if need else None
+            for tensor, need in zip(inputs, needs, strict=True)
+        ]
+        self.kernels.backward(inputs, saved, upstream, gradients)
+        if not self.converts:
+            return gradients
+        return [
+            None if gradient is None else gradient.to(guard.dtype)
+            for gradient, guard in zip(gradients, self.input_guards, strict=True)
+        ]
+
+
 plans: dict[Hashable, Plan] = {}
 
 
@@ -19,74 +91,13 @@ def plan_key(choice: str | None, op: Op, inputs: Inputs) -> Hashable:
     return (
         choice,
         op,
-        *[t if t is None else (type(t), t.shape, t.stride(), t.dtype, t.device) for t in inputs],
+        *[(name, type(t), t.shape, t.stride(), t.dtype, t.device) for name, t in inputs.items()],
     )
 
 
 def make_plan(key: Hashable, backend: str, op: Op, inputs: Inputs) -> Plan:
     """Builds a plan and files it under `key`."""
-    with torch.no_grad():
-        readable = _readable_inputs(inputs)
-    plan = selection.load(backend).plan(op, readable)
-    if any(copy is not given for copy, given in zip(readable, inputs, strict=True)):
-        plan = _CopyingPlan(plan)
     if len(plans) >= _MOST_PLANS:
         plans.clear()
-    plans[key] = plan
+    plan = plans[key] = Plan(backend, op, inputs)
     return plan
-
-
-def readable_gradients(op: Op, grad: Tensor, scaled: Scaled | None) -> tuple[Tensor, Scaled | None]:
-    """Upstream gradients as `Plan.backward` takes them. A dense map is never copied."""
-    if scaled:
-        scaled = _readable_gradient(scaled[0], True), scaled[1].contiguous()
-    return _readable_gradient(grad, op.gives_map), scaled
-
-
-def _readable_gradient(grad: Tensor, is_map: bool) -> Tensor:
-    if grad.is_sparse:
-        grad = grad.to_dense()
-    elif grad.is_neg() or torch_private.is_unallocated_zero(grad):
-        grad = torch.empty_like(grad).copy_(grad)
-    if grad.is_contiguous() or (is_map and layout.flat_strides(grad)):
-        return grad
-    return layout.empty_map(grad).copy_(grad) if is_map else grad.contiguous()
-
-
-def _readable_inputs(inputs: Inputs) -> Inputs:
-    x, *vectors = inputs
-    dtype = accumulation_dtype(leading_input(inputs).dtype)
-
-    def readable(vector: Tensor) -> Tensor:
-        return (
-            vector if accumulation_dtype(vector.dtype) == dtype else vector.to(dtype)
-        ).contiguous()
-
-    if x is not None and not layout.is_dense(x):
-        x = layout.empty_map(x).copy_(x)
-    return (x, *[None if vector is None else readable(vector) for vector in vectors])
-
-
-class _CopyingPlan:
-    """Copies again in backward, so that no copy stays alive between the two."""
-
-    def __init__(self, plan: Plan) -> None:
-        self.plan = plan
-
-    def forward(self, inputs: Inputs, noise: Tensor | None, keep: bool) -> tuple[Tensor, Saved]:
-        return self.plan.forward(_readable_inputs(inputs), noise, keep)
-
-    def backward(
-        self,
-        inputs: Inputs,
-        noise: Tensor | None,
-        saved: Saved,
-        grad: Tensor,
-        needs: Sequence[bool],
-        scaled: Scaled | None = None,
-    ) -> Gradients:
-        gradients = self.plan.backward(_readable_inputs(inputs), noise, saved, grad, needs, scaled)
-        return [
-            None if gradient is None or given is None else gradient.to(given.dtype)
-            for gradient, given in zip(gradients, inputs, strict=True)
-        ]

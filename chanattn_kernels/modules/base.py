@@ -26,6 +26,7 @@ class Block(nn.Module):
 
 def parameter(*shape: int, device: Device, dtype: torch.dtype | None) -> nn.Parameter:
     """An unwritten parameter, for `reset_parameters` to fill."""
+    checks.element_count("each weight of the block", shape)
     return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
 
 

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from .. import checks, functional
-from ..reference.pipeline import without_autocast
+from ..backends.reference.pipeline import without_autocast
 from .base import Block, Device, parameter, truncated_xavier_
 
 

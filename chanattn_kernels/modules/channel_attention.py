@@ -22,7 +22,7 @@ class ChannelAttention(nn.Module):
             raise TypeError(f"excite must be a module; got {type(excite).__name__}")
         checks.choice("pool", pool, ALL_POOLS)
         checks.tau(tau)
-        checks.integer("grid", grid, 7)
+        checks.grid(grid)
         self.excite, self.pool, self.tau, self.grid = excite, pool, tau, grid
 
     def forward(self, x: Tensor) -> Tensor:

@@ -23,7 +23,7 @@ class FCA(Block):
         dtype: torch.dtype | None = None,
     ) -> None:
         super().__init__(channels)
-        checks.integer("grid", grid, 7)
+        checks.grid(grid)
         self.rd_channels, self.grid = hidden_width(channels, reduction, rd_channels), grid
         self.w1 = parameter(self.rd_channels, channels, device=device, dtype=dtype)
         self.w2 = parameter(channels, self.rd_channels, device=device, dtype=dtype)

@@ -5,8 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from .. import checks, functional
+from ..backends.reference.pipeline import is_autocast, without_autocast
 from ..ops import accumulation_dtype
-from ..reference.pipeline import is_autocast, without_autocast
 from .base import Block, Device, hidden_width, parameter, truncated_xavier_, zeros_
 
 
@@ -30,6 +30,7 @@ class GSoP(Block):
     ) -> None:
         super().__init__(channels)
         self.rd_channels = width = hidden_width(channels, reduction, rd_channels)
+        checks.element_count("each weight of the block", (4 * width, max(channels, width)))
         self.reduce = nn.Conv2d(channels, width, 1, device=device, dtype=dtype)
         self.reduce_norm = nn.BatchNorm2d(width, device=device, dtype=dtype)
         self.row_norm = nn.BatchNorm1d(width, device=device, dtype=dtype)

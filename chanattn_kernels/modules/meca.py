@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from .. import checks, dispatch
-from ..ops import DEFAULT_TAU, FUSIONS, Op
+from ..ops import DEFAULT_TAU, FUSIONS, mixed_op
 from .base import (
     Block,
     Device,
@@ -56,16 +56,18 @@ class MixedEncoding(Block):
         zeros_(self.alpha)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self._run("", DEFAULT_TAU, None, z)
+        return self._run("", DEFAULT_TAU, z=z)
 
-    def _run(self, pool: str, tau: float, x: Tensor | None, z: Tensor | None) -> Tensor:
+    def _run(self, pool: str, tau: float, **source: Tensor) -> Tensor:
         # Not through `functional`, so that the kernels take the sigmoid of alpha too.
         if self.alpha is None:
             checks.fusion(self.fusion)
         elif self.fusion != "adaptive":
             raise ValueError(f"fusion must stay 'adaptive' beside alpha; got {self.fusion!r}")
-        op = Op(pool, "mixed", bool(pool), tau, self.training, fusion=self.fusion)
-        return dispatch.run(op, (x, z, self.w1, self.w2, self.w3, self.theta, self.alpha))
+        op = mixed_op(pool, bool(pool), tau, self.fusion, self.training)
+        return dispatch.run(
+            op, **source, w1=self.w1, w2=self.w2, w3=self.w3, theta=self.theta, fusion=self.alpha
+        )
 
 
 class MECA(MixedEncoding):
@@ -100,4 +102,4 @@ class MECA(MixedEncoding):
         self.pool, self.tau = pooling_options(pool, tau)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self._run(checks.block_pool(self.pool), self.tau, x, None)
+        return self._run(checks.block_pool(self.pool), self.tau, x=x)

@@ -12,8 +12,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from ..backends.reference import pooling
 from ..modules import FCA
-from ..reference import pooling
 
 
 def plain_form(module: nn.Module) -> Callable[..., Tensor]:

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..ops import DEFAULT_TAU
+from ...ops import DEFAULT_TAU
 
 _UNDERFLOW = 746  # exp(−this) is 0 even in fp64.
 

@@ -1,0 +1,1 @@
+"""The definition of every op in plain PyTorch, which the kernels are checked against."""
