@@ -1,12 +1,11 @@
 """The GPU back end.
 
-`planner` turns an op into steps, by the choices in `rules`; `launcher` runs them. The device code
-is in `kernels`.
+`stages/` has one file for each stage, with its kernels and their launches. `schedule` puts an op's
+stages in order, and `launcher` runs them.
 """
 
-from .memory import empty_saved
-from .planner import TritonPlan as plan
 from .rules import VARIANTS, override
 from .runtime import obstacle
+from .schedule import TritonKernels as plan
 
-__all__ = ["VARIANTS", "empty_saved", "obstacle", "override", "plan"]
+__all__ = ["VARIANTS", "obstacle", "override", "plan"]

@@ -1,118 +1,203 @@
-"""Runs steps with as little Python as possible, since on a small map that is all the time taken."""
+"""Runs kernels with as little Python as possible: on a small input, that is all the time taken."""
 
-import dataclasses
 import threading
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
+import triton
 import triton.language as tl
 from torch import Tensor
 from triton.runtime import driver
 
 from . import runtime
-from .kernels.compose import Composition
-from .steps import Step
 
-_Launch = tuple[int, Callable[..., Any], runtime.Loaded]  # Tasks, and how to pick arguments.
-_compiling = threading.Lock()
+
+@dataclass(frozen=True)
+class Buffer:
+    """One of a call's tensors by name, from the element `start` on."""
+
+    tensor: str
+    start: int = 0
+
+
+class Launch:
+    """A kernel, its number of programs, and its arguments by name."""
+
+    def __init__(self, kernel: Any, programs: int, /, **arguments: Any) -> None:
+        self.kernel, self.programs, self.arguments = kernel, programs, arguments
+
+    def bind(self, first_program: Any) -> tuple[Any, ...]:
+        """The arguments in the kernel's order."""
+        names = self.kernel.arg_names
+        if set(names) - {"first_program"} != self.arguments.keys():
+            raise TypeError(f"{self.kernel.__name__} takes {names}; got {list(self.arguments)}")
+        given = {**self.arguments, "first_program": first_program}
+        return tuple(_mark_constants(given[name], name) for name in names)
+
+
+# Launches that need nothing from each other. None stands for work that nobody asked for.
+Independent = list[Launch | None]
+
+
+def side_by_side(launches: Independent) -> list[Launch]:
+    """At most one launch that does the work of all. Programs start in order: put long ones first."""
+    members = [launch for launch in launches if launch]
+    if len(members) < 2:
+        return members
+    ends = [sum(each.programs for each in members[: i + 1]) for i in range(len(members))]
+    starts = (0, *ends[:-1])
+    arguments = tuple(each.bind(start) for each, start in zip(members, starts, strict=True))
+    kernels = _Kernels(tuple(each.kernel for each in members))
+    bounds = (*starts, ends[-1])
+    return [Launch(_side_by_side, ends[-1], arguments=arguments, bounds=bounds, KERNELS=kernels)]
+
+
+@dataclass(frozen=True, repr=False)
+class _Kernels:
+    members: tuple[Any, ...]
+
+    def __repr__(self) -> str:
+        """Triton's cache key. It has to change when the source of a member does."""
+        return str([kernel.cache_key for kernel in self.members])
+
+
+def _profiler_name(specialization: Any) -> str:
+    kernels = specialization.constants["KERNELS"].value.members
+    return "_and_".join(dict.fromkeys(kernel.__name__ for kernel in kernels))
+
+
+@triton.jit(repr=_profiler_name)
+def _side_by_side(arguments: tl.tuple, bounds: tl.tuple, KERNELS: tl.constexpr) -> None:
+    program = tl.program_id(0)
+    for i in tl.static_range(len(KERNELS.members)):
+        if (program >= bounds[i]) & (program < bounds[i + 1]):
+            KERNELS.members[i](*arguments[i])
+
+
+class _Prepared(NamedTuple):
+    """Each launch's arguments are picked from one list, which is built anew for each run.
+
+    It starts with the buffers' addresses and the constants, and each picker appends one tuple.
+    """
+
+    addresses: list[tuple[int, int]]  # For each buffer, its tensor and its offset in bytes.
+    constants: list[Any]
+    pickers: list[Callable[[list[Any]], Any]]
+    launches: list[tuple[int, int, runtime.Loaded]]  # Programs, place of the arguments, kernel.
 
 
 class Launcher:
-    """A list of steps, for calls whose tensors come in the order of `names`.
+    """A list of launches, for calls whose tensors come in the order of `names`."""
 
-    Each step's arguments are picked out of one list: the call's addresses, then the constants.
-    """
+    _compiling = threading.Lock()
 
-    def __init__(self, steps: Sequence[Step], names: Sequence[str], device: torch.device) -> None:
-        self.steps, self.names = steps, list(names)
-        self.device = device.index if device.type == "cuda" else None
-        buffers = list(dict.fromkeys(b for step in steps for b in step.buffers if b))
-        self.slots = sorted({self.names.index(buffer.name) for buffer in buffers})
-        self.places = [(self.slots.index(self.names.index(b.name)), b.start) for b in buffers]
-        self.constants = [None, *(value for step in steps for value in (step.sizes, step.form))]
-        self.picks = []
-        for index, step in enumerate(steps):
-            none, sizes = len(buffers), len(buffers) + 1 + 2 * index
-            pointers = [buffers.index(buffer) if buffer else none for buffer in step.buffers]
-            self.picks.append(itemgetter(none, *pointers, sizes, sizes + 1))
-        self.loaded: dict[Hashable, list[_Launch]] = {}
+    def __init__(
+        self, launches: Sequence[Launch], names: Sequence[str], device: torch.device
+    ) -> None:
+        self.launches, self.names = launches, list(names)
+        self.gpu = device.index if device.type == "cuda" else None
+        self.arguments = [launch.bind(tl.constexpr(0)) for launch in launches]
+        self.buffers = list(dict.fromkeys(_buffers_in(tuple(self.arguments))))
+        self.used = sorted({self.names.index(buffer.tensor) for buffer in self.buffers})
+        self.prepared: dict[tuple[int, ...], _Prepared] = {}
 
     def run(self, tensors: Sequence[Any]) -> None:
-        """Launches on the tensors' device and its current stream, and does not wait."""
-        if runtime.INTERPRETED:
-            self._interpret(tensors)
-            return
-        active = driver.active
-        device = active.get_current_device()
-        if self.device is not None and device != self.device:
-            active.set_current_device(self.device)
-            try:
-                self.run(tensors)
-            finally:
-                active.set_current_device(device)
-            return
-
-        bases = [tensors[slot].data_ptr() for slot in self.slots]
-        key = (active, device, *[base & 15 for base in bases])
-        launches = self.loaded.get(key) or self._load(key, tensors)
-        values = [bases[slot] + start for slot, start in self.places] + self.constants
-        stream = active.get_current_stream(device)
-        if runtime.is_watched():
-            for tasks, pick, loaded in launches:
-                loaded.kernel[tasks, 1, 1](*pick(values), stream=stream)
+        """Launches on the tensors' GPU and its current stream, and does not wait."""
+        device = driver.active.get_current_device()
+        if self.gpu is None or self.gpu == device:
+            self._run_on(device, tensors)
         else:
-            for tasks, pick, (run, function, metadata, _) in launches:
-                run(tasks, 1, 1, stream, function, metadata, None, None, None, *pick(values))
+            # Unlike `set_device`, this makes no context on the GPU that it goes back to.
+            with torch.cuda.device(self.gpu):
+                self._run_on(self.gpu, tensors)
 
-    def _load(self, key: Hashable, tensors: Sequence[Any]) -> list[_Launch]:
-        launches: list[_Launch] = []
-        with _compiling:
-            for step, pick in zip(self.steps, self.picks, strict=True):
-                arguments = (
-                    None,
-                    *self._views(step, tensors),
-                    _specimen(step.sizes),
-                    _literal(step.form),
-                )
-                launches.append((step.tasks, pick, runtime.load(step.stage, arguments)))
-        self.loaded[key] = launches
-        return launches
+    def _run_on(self, device: int, tensors: Sequence[Any]) -> None:
+        bases = [tensors[index].data_ptr() for index in self.used]
+        alignments = tuple([base & 15 for base in bases])
+        prepared = self.prepared.get(alignments) or self._prepare(alignments, tensors)
+        values = [bases[index] + start for index, start in prepared.addresses] + prepared.constants
+        for pick in prepared.pickers:
+            values.append(pick(values))
+        stream = driver.active.get_current_stream(device)
+        if runtime.is_watched():
+            for programs, place, loaded in prepared.launches:
+                loaded.kernel[programs, 1, 1](*values[place], stream=stream)
+        else:
+            for programs, place, (run, function, metadata, _) in prepared.launches:
+                run(programs, 1, 1, stream, function, metadata, None, None, None, *values[place])
 
-    def _interpret(self, tensors: Sequence[Any]) -> None:
-        with _compiling:  # The interpreter patches `triton.language` for the length of a launch.
-            for step in self.steps:
-                step.stage[step.tasks,](None, *self._views(step, tensors), step.sizes, step.form)
+    def _prepare(self, alignments: tuple[int, ...], tensors: Sequence[Any]) -> _Prepared:
+        named = dict(zip(self.names, tensors, strict=False))
+        constants: list[Any] = []
+        tuples: list[list[int]] = []
 
-    def _views(self, step: Step, tensors: Sequence[Any]) -> list[Tensor | None]:
-        return [
-            buffer.view(tensors[self.names.index(buffer.name)].detach()) if buffer else None
-            for buffer in step.buffers
-        ]
+        def place(value: Any) -> int:
+            """An index into the list of values; for a picked tuple, ~its number."""
+            if isinstance(value, Buffer):
+                return self.buffers.index(value)
+            if _buffers_in(value):
+                tuples.append([place(member) for member in value])
+                return ~(len(tuples) - 1)
+            constants.append(value)
+            return len(self.buffers) + len(constants) - 1
+
+        places = [place(arguments) for arguments in self.arguments]
+
+        def resolve(index: int) -> int:
+            return index if index >= 0 else len(self.buffers) + len(constants) + ~index
+
+        with self._compiling:
+            loaded = [
+                runtime.load(launch.kernel, _specimen(arguments, named))
+                for launch, arguments in zip(self.launches, self.arguments, strict=True)
+            ]
+        self.prepared[alignments] = _Prepared(
+            [
+                (self.used.index(self.names.index(b.tensor)), b.start * named[b.tensor].itemsize)
+                for b in self.buffers
+            ],
+            constants,
+            [itemgetter(*map(resolve, members)) for members in tuples],
+            [
+                (launch.programs, resolve(index), kernel)
+                for launch, index, kernel in zip(self.launches, places, loaded, strict=True)
+            ],
+        )
+        return self.prepared[alignments]
 
 
-def _literal(form: Any) -> Any:
-    """The form with constexpr fields. Triton's compiler does not wrap those of a plain object."""
-    if isinstance(form, Composition):
-        picks = tuple(tuple(map(tl.constexpr, pick)) for pick in form.picks)
-        forms = tuple(tl.constexpr(_literal(member)) for member in form.forms)
-        return dataclasses.replace(form, picks=picks, forms=forms)
-    return type(form)(**{name: tl.constexpr(value) for name, value in vars(form).items()})
+def _map_members(function: Callable[[Any, str], Any], value: tuple[Any, ...]) -> tuple[Any, ...]:
+    if hasattr(value, "_fields"):
+        return type(value)(*map(function, value, value._fields))
+    return tuple(function(member, "") for member in value)
 
 
-def _specimen(value: Any, name: str = "") -> Any:
-    """Sizes to compile with, which have the types of the real ones and few of their properties.
+def _mark_constants(value: Any, name: str) -> Any:
+    if name.isupper() and not isinstance(value, tl.constexpr):
+        return tl.constexpr(value)
+    return _map_members(_mark_constants, value) if isinstance(value, tuple) else value
 
-    Triton compiles anew for each integer that equals 1 or is a multiple of 16. That pays only to
-    drop the loop over partial results, and to widen the loads of a product.
-    """
+
+def _buffers_in(value: Any) -> list[Buffer]:
     if isinstance(value, tuple):
-        if hasattr(value, "_fields"):
-            return type(value)(*map(_specimen, value, value._fields))
-        return tuple(map(_specimen, value))
-    if value >= 2**31:
-        return 2**32 + 3
-    if name == "parts" and value == 1:
-        return 1
-    return 16 if name == "inputs" and value % 16 == 0 else 3
+        return [buffer for member in value for buffer in _buffers_in(member)]
+    return [value] if isinstance(value, Buffer) else []
+
+
+def _specimen(value: Any, tensors: dict[str, Tensor]) -> Any:
+    """An argument to compile with.
+
+    Triton compiles anew for each integer that is 1 or a multiple of 16. These are neither, so that
+    one kernel serves many sizes.
+    """
+    if isinstance(value, Buffer):
+        tensor = tensors[value.tensor].detach()
+        return tensor[value.start :] if value.start else tensor
+    if isinstance(value, tuple):
+        return _map_members(lambda member, _: _specimen(member, tensors), value)
+    if isinstance(value, int):
+        return 3 if value < 2**31 else 2**32 + 3
+    return value

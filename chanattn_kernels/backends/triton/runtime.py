@@ -4,23 +4,18 @@ tests/triton_backend/test_triton_launcher.py pins each one.
 """
 
 import functools
-import os
-import shutil
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 from triton import knobs
 from triton.backends.driver import GPUDriver
-from triton.runtime import JITFunction, driver
+from triton.runtime import build, driver
 
-from .kernels.arithmetic import read
-
-# Triton decides this for good when a function is decorated.
-INTERPRETED = not isinstance(read, JITFunction)
-
-_OLDEST_CARD = (7, 5)
-_OLDEST_BFLOAT16_CARD = (8, 0)
+_OLDEST_GPU = (7, 5)
+_OLDEST_BFLOAT16_GPU = (8, 0)
 
 
 class Loaded(NamedTuple):
@@ -36,13 +31,13 @@ class Loaded(NamedTuple):
     kernel: Any  # The binary stays loaded as long as this is alive.
 
 
-def load(stage: Any, arguments: tuple[Any, ...]) -> Loaded:
+def load(kernel: Any, arguments: tuple[Any, ...]) -> Loaded:
     """Compiles for the current device, unless Triton's caches have the kernel."""
     options = {"num_warps": 4, "num_stages": 1}
     if driver.active.get_current_target().backend == "cuda":
         options["maxnreg"] = 255  # With no limit given, ptxas spills to reach one that it guesses.
-    kernel = stage.warmup(*arguments, grid=(1,), **options)
-    return Loaded(kernel.run, kernel.function, kernel.packed_metadata, kernel)
+    compiled = kernel.warmup(*arguments, grid=(1,), **options)
+    return Loaded(compiled.run, compiled.function, compiled.packed_metadata, compiled)
 
 
 def is_watched() -> bool:
@@ -55,25 +50,23 @@ def obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
     """Why the kernels cannot run on such a tensor, or None if they can."""
     if device.type == "cpu":
         has_stand_in = driver._active is not None and not isinstance(driver._active, GPUDriver)
-        if INTERPRETED or has_stand_in:
-            return None
-        return "Triton takes CPU tensors only in its interpreter (TRITON_INTERPRET=1)"
+        return None if has_stand_in else "Triton takes CPU tensors only in a simulator"
     if device.type != "cuda":
         return f"the Triton kernels do not run on {device.type} devices"
-    if INTERPRETED:
-        return None
-    return _card_obstacle(device, dtype) or _launcher_obstacle()
+    if knobs.runtime.interpret:
+        return "TRITON_INTERPRET is set, and the Triton kernels run only when compiled"
+    return _gpu_obstacle(device, dtype) or _launcher_obstacle()
 
 
-def _card_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
+def _gpu_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
     if torch.version.hip:
         return None
     found = torch.cuda.get_device_capability(device)
-    needed = _OLDEST_BFLOAT16_CARD if dtype == torch.bfloat16 else _OLDEST_CARD
+    needed = _OLDEST_BFLOAT16_GPU if dtype == torch.bfloat16 else _OLDEST_GPU
     if found >= needed:
         return None
     return (
-        f"the card has compute capability {found[0]}.{found[1]}, and Triton needs "
+        f"the GPU has compute capability {found[0]}.{found[1]}, and Triton needs "
         f"{needed[0]}.{needed[1]} for {dtype}"
     )
 
@@ -82,10 +75,12 @@ def _card_obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
 def _launcher_obstacle() -> str | None:
     try:
         utilities = driver.active.utils  # Built from C on first use.
+        if not hasattr(utilities, "launch"):
+            # Triton 3.6 builds a launcher for each kernel, so a cached build is not enough.
+            with tempfile.TemporaryDirectory() as folder:
+                source = Path(folder, "probe.c")
+                source.write_text("#include <Python.h>\n", encoding="utf-8")
+                build._build("probe", str(source), folder, [], [], [], [])
     except Exception as error:  # A missing compiler, header or library: each has its own type.
         return f"Triton cannot build its launcher ({error})"
-    # Triton 3.6 builds a launcher for each kernel, so a cached build of the rest is not enough.
-    compilers = knobs.build.impl, os.environ.get("CC"), shutil.which("gcc"), shutil.which("clang")
-    if not hasattr(utilities, "launch") and not any(compilers):
-        return "Triton cannot build its launcher (no C compiler was found; set CC)"
     return None

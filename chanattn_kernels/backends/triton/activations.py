@@ -1,0 +1,58 @@
+"""Activations and gates, with their derivatives. At corners and at NaN they follow the reference."""
+
+import triton
+import triton.language as tl
+
+CLIPPED = ("relu", "hardswish", "hardsigmoid")  # Where these are flat, they stop even NaN.
+
+
+@triton.jit
+def sigmoid_pair(logit: tl.tensor) -> tuple:
+    """σ and 1 − σ, each to full relative precision. Their product is the derivative."""
+    tail = tl.exp(-tl.abs(logit))
+    larger = 1.0 / (1.0 + tail)
+    smaller = tail * larger
+    return tl.where(logit < 0.0, smaller, larger), tl.where(logit < 0.0, larger, smaller)
+
+
+@triton.jit
+def activate(logit: tl.tensor, KIND: tl.constexpr) -> tuple:
+    """The value and the derivative. The compiler drops whichever is not used."""
+    one = tl.full(logit.shape, 1.0, logit.dtype)
+    if KIND == "sigmoid":
+        value, rest = sigmoid_pair(logit)
+        derivative = value * rest
+    elif KIND == "relu":
+        value = tl.where(logit <= 0.0, 0.0, logit)
+        derivative = tl.where(logit <= 0.0, 0.0, one)
+    elif KIND == "leaky_relu":
+        derivative = tl.where(logit > 0.0, one, one * 0.01)
+        value = logit * derivative
+    elif KIND == "silu":
+        share, rest = sigmoid_pair(logit)
+        value = logit * share
+        derivative = share * (1.0 + logit * rest)
+    elif KIND == "gelu":
+        share = 0.5 + 0.5 * tl.erf(logit * 0.7071067811865476)
+        value = logit * share
+        derivative = share + logit * tl.exp(-0.5 * logit * logit) * 0.3989422804014327
+    elif KIND == "hardsigmoid":
+        value = _hardsigmoid(logit)
+        derivative = tl.where((logit > -3.0) & (logit < 3.0), one / 6.0, 0.0)
+    else:
+        tl.static_assert(KIND == "hardswish")
+        value = logit * _hardsigmoid(logit)
+        derivative = tl.where(logit <= -3.0, 0.0, tl.where(logit < 3.0, logit / 3.0 + 0.5, one))
+    return value, derivative
+
+
+@triton.jit
+def chain(gradient: tl.tensor, derivative: tl.tensor, IS_CLIPPED: tl.constexpr) -> tl.tensor:
+    """The chain rule through an activation."""
+    product = gradient * derivative
+    return tl.where(derivative == 0.0, 0.0, product) if IS_CLIPPED else product
+
+
+@triton.jit
+def _hardsigmoid(logit: tl.tensor) -> tl.tensor:
+    return tl.where(logit <= -3.0, 0.0, tl.where(logit >= 3.0, 1.0, (logit + 3.0) / 6.0))

@@ -1,0 +1,182 @@
+"""The mean and the unbiased variance of each plane, accurate even where the mean dwarfs the spread.
+
+A first loop finds a rough mean. A second sums the deviations from it, which corrects the mean, and
+their squares. What the rounded mean misses, its remainder, is kept: the combination of splits and
+the gradient both need it.
+"""
+
+from typing import Any, NamedTuple
+
+import triton
+import triton.language as tl
+from triton import cdiv
+
+from .. import feature_map
+from ..arithmetic import INFINITY, float_bits, from_bits, load_wide, row_sum
+from ..context import Context
+from ..feature_map import channel_block, elementwise_tile, load_by_channel, reduction_tile
+from ..launcher import Buffer, Launch
+from ..rules import THREADS
+from ..tiling import Tiling, elementwise, plane_reduction
+from ..vectors import Pooled, Vector, load_splits, row_tile
+from .channel_scale import ScaleGradient, scale_gradient, scaled_dy
+
+
+class Results(NamedTuple):
+    """Where a plane's results go, or a split's, which also has a count of its positions."""
+
+    z: Any
+    mean: Any
+    remainder: Any
+    positions: Any
+    SAVES: bool
+    IS_SPLIT: bool
+
+
+@triton.jit
+def _finish(
+    results: Results,
+    rough: tl.tensor,
+    total: tl.tensor,
+    squares: tl.tensor,
+    count: tl.tensor,
+    variance: tl.tensor,
+    positions: tl.tensor,
+    row: tl.tensor,
+    channel: tl.tensor,
+    mask: tl.tensor,
+    channels: tl.tensor,
+) -> None:
+    """From sums about a rough mean. `variance` is what splits have found within themselves."""
+    shift = tl.where(tl.abs(rough) < INFINITY, total / tl.maximum(count, 1.0), 0.0)
+    mean = rough + shift
+    spread = squares - shift * total
+    spread = tl.where(squares == INFINITY, squares, tl.where(spread < 0.0, 0.0, spread))
+    variance += spread / tl.maximum(positions - 1, 1).to(rough.dtype)
+    offset = row * channels + channel
+    tl.store(results.z + offset + row * channels, mean, mask)
+    tl.store(results.z + offset + (row + 1) * channels, variance, mask)
+    if results.SAVES:
+        tl.store(results.mean + offset, mean, mask)
+        tl.store(results.remainder + offset, shift - (mean - rough), mask)
+    if results.IS_SPLIT:
+        tl.store(results.positions + offset, count, mask)
+
+
+@triton.jit
+def moments_forward(results: Results, x_ptr: tl.tensor, tiling: Tiling) -> None:
+    block = channel_block(tl.program_id(0), tiling)
+    total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
+    seen = tl.zeros_like(total)
+    for step in range(block.split, tiling.steps, tiling.splits):
+        tile = reduction_tile(block, step, tiling)
+        total += tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling), 0.0)
+        seen += tl.where(tile.inside, 1.0, 0.0)
+    count = row_sum(seen)
+    rough = row_sum(total) / tl.maximum(count, 1.0)
+    total = tl.zeros_like(total)
+    squares = tl.zeros_like(total)
+    for step in range(block.split, tiling.steps, tiling.splits):
+        tile = reduction_tile(block, step, tiling)
+        deviation = tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling) - rough, 0.0)
+        total += deviation
+        squares += deviation * deviation
+    sums = rough, row_sum(total), row_sum(squares), count, tl.zeros_like(rough)
+    _finish(results, *sums, tiling.positions, block.row, block.channel, block.mask, tiling.channels)
+
+
+@triton.jit
+def moments_combine_splits(
+    results: Results,
+    partial: Results,
+    splits: tl.tensor,
+    channels: tl.tensor,
+    positions: tl.tensor,
+    BLOCK: tl.constexpr,
+) -> None:
+    sample, channel, mask = row_tile(tl.program_id(0), channels, BLOCK)
+    first = sample * splits * channels + channel
+    variances = partial.z + first + (sample * splits + 1) * channels
+    within = load_splits(variances, mask, splits, 2 * channels, False)
+    count = positions.to(within.dtype)
+    rough = tl.zeros_like(within)
+    for split in range(splits):
+        share = load_wide(partial.positions + first + split * channels, mask) / count
+        rough += share * load_wide(partial.mean + first + split * channels, mask)
+    total = tl.zeros_like(within)
+    squares = tl.zeros_like(within)
+    for split in range(splits):
+        offset = first + split * channels
+        deviation = load_wide(partial.mean + offset, mask) - rough
+        deviation += load_wide(partial.remainder + offset, mask)
+        weighted = load_wide(partial.positions + offset, mask) * deviation
+        total += weighted
+        squares += weighted * deviation
+    _finish(
+        results, rough, total, squares, count, within, positions, sample, channel, mask, channels
+    )
+
+
+@triton.jit
+def moments_backward(
+    dx_ptr: tl.tensor,
+    dz_ptr: tl.tensor,
+    x_ptr: tl.tensor,
+    mean_ptr: tl.tensor,
+    remainder_ptr: tl.tensor,
+    scale: ScaleGradient,
+    inverse_positions: tl.tensor,
+    tiling: Tiling,
+) -> None:
+    tile = elementwise_tile(tiling)
+    sample = tile.sample
+    dx = load_by_channel(dz_ptr, 2 * sample, tile, tiling)
+    dx *= from_bits(inverse_positions, tiling.SUM_DTYPE)
+    factor = 2.0 / tl.maximum(tiling.positions - 1, 1).to(tiling.SUM_DTYPE)
+    factor *= load_by_channel(dz_ptr, 2 * sample + 1, tile, tiling)
+    deviation = feature_map.load(x_ptr, tile, tiling) - load_by_channel(
+        mean_ptr, sample, tile, tiling
+    )
+    deviation -= load_by_channel(remainder_ptr, sample, tile, tiling)
+    dx += factor * deviation + factor * 0.0  # The path through the mean: Σ deviations is 0.
+    feature_map.store(dx_ptr, dx + scaled_dy(scale, tile, tiling), tile, tiling)
+
+
+def forward(context: Context, z: Buffer) -> Pooled:
+    tiling = plane_reduction(context, is_light=False)
+    saved = context.saved("mean"), context.saved("mean_remainder")
+    results = partial = Results(z, *saved, None, context.saves, IS_SPLIT=False)
+    combine = None
+    if tiling.splits > 1:
+        size = context.batch * tiling.splits * context.channels
+        pairs, mean, remainder, positions = (context.scratch(size * n) for n in (2, 1, 1, 1))
+        partial = Results(pairs, mean, remainder, positions, SAVES=True, IS_SPLIT=True)
+        combine = Launch(
+            moments_combine_splits,
+            context.batch * cdiv(context.channels, THREADS),
+            results=results,
+            partial=partial,
+            splits=tiling.splits,
+            channels=context.channels,
+            positions=tiling.positions,
+            BLOCK=THREADS,
+        )
+    programs = context.batch * tiling.programs
+    launch = Launch(moments_forward, programs, results=partial, x_ptr=Buffer("x"), tiling=tiling)
+    return Pooled([launch], [combine], Vector(z))
+
+
+def backward(context: Context, dz: Buffer) -> Launch:
+    tiling = elementwise(context)
+    return Launch(
+        moments_backward,
+        context.batch * tiling.programs,
+        dx_ptr=Buffer("dx"),
+        dz_ptr=dz,
+        x_ptr=Buffer("x"),
+        mean_ptr=context.saved("mean"),
+        remainder_ptr=context.saved("mean_remainder"),
+        scale=scale_gradient(context),
+        inverse_positions=float_bits(1 / tiling.positions),
+        tiling=tiling,
+    )
