@@ -37,11 +37,12 @@ def integer(name: str, value: Any, least: int = 1, most: int = MOST_CHANNELS) ->
     """The value as a plain int, since widths often come out of NumPy."""
     if isinstance(value, bool) or not isinstance(value, (int, Integral)):
         raise TypeError(f"{name} must be an int; got {value!r}")
+    value = int(value)
     if value < least:
         raise ValueError(f"{name} must be at least {least}; got {value}")
     if value > most:
         raise ValueError(f"{name} must be at most {most:,}; got {value}")
-    return int(value)
+    return value
 
 
 def number(name: str, value: Any, least: float, most: float) -> None:

@@ -5,6 +5,7 @@ What the forward saw says nothing about the backward's tensors: saved-tensor hoo
 """
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -83,5 +84,5 @@ def _last_offset(shape: Sequence[int], strides: Sequence[int]) -> int:
 
 
 def _has_storage(tensor: Tensor, last_offset: int) -> bool:
-    end = (tensor.storage_offset() + last_offset + 1) * tensor.itemsize
+    end: Any = (tensor.storage_offset() + last_offset + 1) * tensor.itemsize
     return end <= tensor.untyped_storage().nbytes()

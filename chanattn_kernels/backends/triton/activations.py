@@ -1,4 +1,4 @@
-"""Activations and gates, with their derivatives. At corners and at NaN they follow the reference."""
+"""Activations and gates, with their derivatives. Corners and NaN are as in the reference."""
 
 import triton
 import triton.language as tl

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection
+from typing import Any
 
 import torch
 import triton.language as tl
@@ -9,11 +10,11 @@ import triton.language as tl
 from ...call import Call
 from ...layout import Strides
 from . import rules
-from .launcher import Buffer
+from .launcher import Buffer, Launch
 
 
 class Context:
-    """`saves` is false in a forward that no backward follows. `wanted` names a backward's inputs."""
+    """`saves` is false in a forward that no backward follows. `wanted` inputs need gradients."""
 
     def __init__(
         self,
@@ -30,9 +31,33 @@ class Context:
         self.rule = rules.choose(call.device, elements * call.dtype.itemsize)
         self.scratch_size = 0
 
+    def launch(self, kernel: Any, programs: int, **arguments: Any) -> Launch:
+        """Binds what `arguments` leaves out by its name in `stages`.
+
+        `theta_ptr` is the input theta, `dtheta_ptr` its gradient, and `u_ptr` the saved u. Each is
+        None where the call has no such tensor. `SAVES` is `self.saves`.
+        """
+        for parameter in kernel.arg_names:
+            if parameter == "SAVES":
+                arguments.setdefault(parameter, self.saves)
+            elif parameter.endswith("_ptr") and parameter not in arguments:
+                name = parameter.removesuffix("_ptr")
+                found = self.input(name) or self.saved(name) or self.gradient(name[1:])
+                arguments[parameter] = found or self.other(name)
+        return Launch(kernel, programs, **arguments)
+
+    def launch_tiles(self, kernel: Any, tiling: Any, **arguments: Any) -> Launch:
+        """For a pass over the feature map, which takes its `tiling.Tiling` as `tiling`."""
+        return self.launch(kernel, self.batch * tiling.programs, tiling=tiling, **arguments)
+
     def input(self, name: str) -> Buffer | None:
         """None for an optional input that was left out."""
         return Buffer(name) if name in self.call.inputs else None
+
+    def other(self, name: str) -> Buffer | None:
+        """The result, the gradient of a feature map result, or a table of DCT pooling."""
+        is_table = name in ("dct_rows", "dct_columns") and self.op.pool == "dct"
+        return Buffer(name) if is_table or name in ("dy", "result") else None
 
     def gradient(self, name: str) -> Buffer | None:
         """None for a gradient that nobody asked for."""

@@ -54,7 +54,9 @@ def channel_count(tiling: Tiling) -> tl.tensor:
 
 @triton.jit
 def sample_size(tiling: Tiling) -> tl.tensor:
-    return round_down(tiling.channels.to(tiling.INDEX_DTYPE) * tiling.positions, tiling.VECTOR)
+    return round_down(
+        tl.cast(tiling.channels, tiling.INDEX_DTYPE) * tiling.positions, tiling.VECTOR
+    )
 
 
 @triton.jit
@@ -80,9 +82,18 @@ class ChannelBlock(NamedTuple):
 
     sample: tl.tensor
     split: tl.tensor
-    channel: tl.tensor  # A column.
+    channel: tl.tensor
     mask: tl.tensor
-    row: tl.tensor  # Of its results, which have shape (N, splits, ...).
+    offset: tl.tensor  # In results of shape (N, splits, C).
+    pair_offset: tl.tensor  # Of the first of two, in results of shape (N, splits, 2, C).
+
+
+@triton.jit
+def block_at(
+    sample: tl.tensor, split: tl.tensor, row: tl.tensor, channel: tl.tensor, channels: tl.tensor
+) -> ChannelBlock:
+    offset = row * channels + channel
+    return ChannelBlock(sample, split, channel, channel < channels, offset, offset + row * channels)
 
 
 @triton.jit
@@ -90,8 +101,7 @@ def channel_block(program: tl.tensor, tiling: Tiling) -> ChannelBlock:
     sample, rest = _sample_and_rest(program, tiling)
     split, number = divide(rest, tiling.channel_blocks, tiling.channel_blocks_magic)
     channel = number.to(tiling.INDEX_DTYPE) * tiling.ROWS + tl.arange(0, tiling.ROWS)[:, None]
-    mask = channel < channel_count(tiling)
-    return ChannelBlock(sample, split, channel, mask, sample * tiling.splits + split)
+    return block_at(sample, split, sample * tiling.splits + split, channel, channel_count(tiling))
 
 
 @triton.jit

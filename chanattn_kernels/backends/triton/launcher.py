@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, final
 
 import torch
 import triton
@@ -15,6 +16,7 @@ from triton.runtime import driver
 from . import runtime
 
 
+@final
 @dataclass(frozen=True)
 class Buffer:
     """One of a call's tensors by name, from the element `start` on."""
@@ -43,16 +45,14 @@ Independent = list[Launch | None]
 
 
 def side_by_side(launches: Independent) -> list[Launch]:
-    """At most one launch that does the work of all. Programs start in order: put long ones first."""
+    """One launch, or none, for the work of all. Programs start in order: put long ones first."""
     members = [launch for launch in launches if launch]
     if len(members) < 2:
         return members
-    ends = [sum(each.programs for each in members[: i + 1]) for i in range(len(members))]
-    starts = (0, *ends[:-1])
-    arguments = tuple(each.bind(start) for each, start in zip(members, starts, strict=True))
+    bounds = tuple(accumulate((each.programs for each in members), initial=0))
+    arguments = tuple(each.bind(start) for each, start in zip(members, bounds, strict=False))
     kernels = _Kernels(tuple(each.kernel for each in members))
-    bounds = (*starts, ends[-1])
-    return [Launch(_side_by_side, ends[-1], arguments=arguments, bounds=bounds, KERNELS=kernels)]
+    return [Launch(_side_by_side, bounds[-1], arguments=arguments, bounds=bounds, KERNELS=kernels)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,7 +100,8 @@ class Launcher:
         self.launches, self.names = launches, list(names)
         self.gpu = device.index if device.type == "cuda" else None
         self.arguments = [launch.bind(tl.constexpr(0)) for launch in launches]
-        self.buffers = list(dict.fromkeys(_buffers_in(tuple(self.arguments))))
+        self.leaves = _leaves(tuple(self.arguments))
+        self.buffers = list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is Buffer))
         self.used = sorted({self.names.index(buffer.tensor) for buffer in self.buffers})
         self.prepared: dict[tuple[int, ...], _Prepared] = {}
 
@@ -131,42 +132,28 @@ class Launcher:
 
     def _prepare(self, alignments: tuple[int, ...], tensors: Sequence[Any]) -> _Prepared:
         named = dict(zip(self.names, tensors, strict=False))
-        constants: list[Any] = []
-        tuples: list[list[int]] = []
+        leaves = [leaf for leaf in self.leaves if not isinstance(leaf, Buffer)]
+        values: list[Any] = [*self.buffers, *leaves]
+        pickers: list[Callable[[list[Any]], Any]] = []
 
         def place(value: Any) -> int:
-            """An index into the list of values; for a picked tuple, ~its number."""
             if isinstance(value, Buffer):
                 return self.buffers.index(value)
-            if _buffers_in(value):
-                tuples.append([place(member) for member in value])
-                return ~(len(tuples) - 1)
-            constants.append(value)
-            return len(self.buffers) + len(constants) - 1
-
-        places = [place(arguments) for arguments in self.arguments]
-
-        def resolve(index: int) -> int:
-            return index if index >= 0 else len(self.buffers) + len(constants) + ~index
+            if not _holds_buffers(value):
+                return next(index for index, leaf in enumerate(values) if leaf is value)
+            pickers.append(itemgetter(*map(place, value)))
+            return len(values) + len(pickers) - 1
 
         with self._compiling:
-            loaded = [
-                runtime.load(launch.kernel, _specimen(arguments, named))
-                for launch, arguments in zip(self.launches, self.arguments, strict=True)
+            launches = [
+                (each.programs, place(bound), runtime.load(each.kernel, _specimen(bound, named)))
+                for each, bound in zip(self.launches, self.arguments, strict=True)
             ]
-        self.prepared[alignments] = _Prepared(
-            [
-                (self.used.index(self.names.index(b.tensor)), b.start * named[b.tensor].itemsize)
-                for b in self.buffers
-            ],
-            constants,
-            [itemgetter(*map(resolve, members)) for members in tuples],
-            [
-                (launch.programs, resolve(index), kernel)
-                for launch, index, kernel in zip(self.launches, places, loaded, strict=True)
-            ],
-        )
-        return self.prepared[alignments]
+        addresses = [
+            (self.used.index(self.names.index(b.tensor)), b.start * named[b.tensor].itemsize)
+            for b in self.buffers
+        ]
+        return self.prepared.setdefault(alignments, _Prepared(addresses, leaves, pickers, launches))
 
 
 def _map_members(function: Callable[[Any, str], Any], value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -181,10 +168,15 @@ def _mark_constants(value: Any, name: str) -> Any:
     return _map_members(_mark_constants, value) if isinstance(value, tuple) else value
 
 
-def _buffers_in(value: Any) -> list[Buffer]:
-    if isinstance(value, tuple):
-        return [buffer for member in value for buffer in _buffers_in(member)]
-    return [value] if isinstance(value, Buffer) else []
+def _holds_buffers(value: Any) -> bool:
+    return any(map(_holds_buffers, value)) if isinstance(value, tuple) else type(value) is Buffer
+
+
+def _leaves(value: Any) -> list[Any]:
+    """The buffers, and the largest parts that hold none."""
+    if isinstance(value, tuple) and _holds_buffers(value):
+        return [leaf for member in value for leaf in _leaves(member)]
+    return [value]
 
 
 def _specimen(value: Any, tensors: dict[str, Tensor]) -> Any:

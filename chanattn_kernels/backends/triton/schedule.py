@@ -51,24 +51,23 @@ _EXCITATIONS: dict[str, ModuleType] = {
 
 
 def forward_schedule(context: Context) -> list[Independent]:
-    """Squeeze, excite, scale."""
+    """Squeeze, excite, scale. An excitation's first launches read only weights, if it has any."""
     op, result = context.op, Buffer("result")
     if op.pool == "window":
-        return smooth_max_pool.forward(context, result)
-    squeeze: Independent = []
-    combine: Independent = []
+        return smooth_max_pool.forward(context)
+    squeeze = combine = None
     z, gate = Vector(Buffer("z")), Buffer("gate")
     if op.pool:
         pooled = context.intermediate("z", _pooled_size(context)) if op.excite else result
         squeeze, combine, z = _POOLS[op.pool][0].forward(context, pooled)
-    schedule = [squeeze, combine]
+    schedule = [[squeeze], [combine]]
     if op.excite:
         gate = (
             context.intermediate("gate", context.batch * context.channels) if op.scale else result
         )
         # The first layer adds up a split z itself, so it need not wait for the combined one.
         early, first, *rest = _EXCITATIONS[op.excite].forward(context, z, gate)
-        schedule = [early + squeeze, (combine if context.saves else []) + first, *rest]
+        schedule = [[*early, squeeze], [combine if context.saves else None, *first], *rest]
     return [*schedule, [channel_scale.forward(context, gate)]] if op.scale else schedule
 
 
@@ -94,7 +93,7 @@ def backward_schedule(context: Context) -> list[Independent]:
         )
     elif "gate" in context.wanted:
         reduce, combine, _ = channel_scale.gate_gradient(context, Buffer("dgate"))
-        schedule += [[reduce], combine]
+        schedule += [[reduce], [combine]]
     if needs_dx and op.pool:
         schedule.append([_POOLS[op.pool][1].backward(context, dz)])
     elif needs_dx:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import triton.language as tl
 from triton import cdiv
 
-from .arithmetic import magic_number
+from .arithmetic import float_bits, magic_number
 from .context import Context
 from .rules import THREADS
 
@@ -30,6 +30,7 @@ class Tiling(NamedTuple):
     channels_magic: int
     positions: int
     positions_magic: int
+    inverse_positions: int  # As `float_bits`.
     height: int
     height_magic: int
     width: int
@@ -139,13 +140,12 @@ def _tiling(
     span = max(
         channels * max(positions, math.prod(call.plane), 16, dy_channel), positions * dy_position
     )
-    height, width = plane
-    divisors: dict[str, Any] = dict(
-        channels=channels, positions=positions, height=height, width=width, programs=programs
-    )
+    divisors: dict[str, Any] = {"channels": channels, "positions": positions, "programs": programs}
+    divisors |= {"height": plane[0], "width": plane[1]}
     divisors |= {f"{name}_magic": magic_number(size) for name, size in divisors.items()}
     return Tiling(
         **divisors,
+        inverse_positions=float_bits(1 / positions),
         dy_sample=dy_sample,
         dy_channel=dy_channel,
         dy_position=dy_position,

@@ -12,7 +12,7 @@ from triton import cdiv
 from .activations import CLIPPED, chain
 from .arithmetic import INFINITY, load_wide, maximum, round_down
 from .context import Context
-from .launcher import Buffer, Independent, Launch
+from .launcher import Buffer, Launch
 from .rules import THREADS
 
 _LONG_SUM = 128
@@ -38,12 +38,12 @@ class Vector(NamedTuple):
         return self._replace(derivative=derivative, HAS_DERIVATIVE=True, IS_CLIPPED=clipped)
 
 
-class Pooled(NamedTuple):
-    """A pool's launches. Its result is whole after `combine`; `z` can be read before that."""
+class Reduction(NamedTuple):
+    """Of each plane. Where it is split, the result is whole after `combine`."""
 
-    reduce: Independent
-    combine: Independent
-    z: Vector
+    launch: Launch
+    combine: Launch | None
+    readable: Vector  # The result, for readers that do not wait for `combine`.
 
 
 @triton.jit
@@ -103,15 +103,20 @@ def sum_splits(
     tl.store(result_ptr + (sample * channels + channel), total, mask)
 
 
-def split_sum(context: Context, result: Buffer, splits: int) -> tuple[Vector, Independent]:
+def combine_launch(context: Context, kernel: Any, **arguments: Any) -> Launch:
+    """For a kernel that combines partial results, with a thread for each sample and channel."""
+    programs = context.batch * cdiv(context.channels, THREADS)
+    return context.launch(kernel, programs, channels=context.channels, BLOCK=THREADS, **arguments)
+
+
+def split_sum(context: Context, result: Buffer, splits: int) -> tuple[Vector, Launch | None]:
     """Where a reduction writes its sums, and any launch that then adds them up into `result`."""
     if splits == 1:
-        return Vector(result), []
-    size = context.batch * splits * context.channels
-    partial = Vector(context.scratch(size), splits, IS_SPLIT=True)
-    programs = context.batch * cdiv(context.channels, THREADS)
-    arguments = {"result_ptr": result, "partial": partial, "channels": context.channels}
-    return partial, [Launch(sum_splits, programs, **arguments, BLOCK=THREADS)]
+        return Vector(result), None
+    partial = Vector(
+        context.scratch(context.batch * splits * context.channels), splits, IS_SPLIT=True
+    )
+    return partial, combine_launch(context, sum_splits, result_ptr=result, partial=partial)
 
 
 class Matmul(NamedTuple):

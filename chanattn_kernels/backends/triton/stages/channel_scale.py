@@ -15,9 +15,9 @@ from .. import feature_map
 from ..arithmetic import row_sum
 from ..context import Context
 from ..feature_map import Tile, channel_block, elementwise_tile, load_by_channel, reduction_tile
-from ..launcher import Buffer, Independent, Launch
+from ..launcher import Buffer, Launch
 from ..tiling import Tiling, elementwise, plane_reduction
-from ..vectors import Vector, split_sum
+from ..vectors import Reduction, split_sum
 
 
 class ScaleGradient(NamedTuple):
@@ -29,10 +29,12 @@ class ScaleGradient(NamedTuple):
 
 
 @triton.jit
-def channel_scale(y_ptr: tl.tensor, x_ptr: tl.tensor, gate_ptr: tl.tensor, tiling: Tiling) -> None:
+def channel_scale(
+    result_ptr: tl.tensor, x_ptr: tl.tensor, gate_ptr: tl.tensor, tiling: Tiling
+) -> None:
     tile = elementwise_tile(tiling)
-    x = feature_map.load(x_ptr, tile, tiling)
-    feature_map.store(y_ptr, x * load_by_channel(gate_ptr, tile.sample, tile, tiling), tile, tiling)
+    y = feature_map.load(x_ptr, tile, tiling) * load_by_channel(gate_ptr, tile.sample, tile, tiling)
+    feature_map.store(result_ptr, y, tile, tiling)
 
 
 @triton.jit
@@ -45,7 +47,7 @@ def channel_scale_gate_gradient(
         tile = reduction_tile(block, step, tiling)
         product = feature_map.load(x_ptr, tile, tiling) * feature_map.load_dy(dy_ptr, tile, tiling)
         total += feature_map.only_inside(product, tile, tiling)
-    tl.store(dgate_ptr + block.row * tiling.channels + block.channel, row_sum(total), block.mask)
+    tl.store(dgate_ptr + block.offset, row_sum(total), block.mask)
 
 
 @triton.jit
@@ -66,30 +68,14 @@ def channel_scale_backward(dx_ptr: tl.tensor, scale: ScaleGradient, tiling: Tili
 
 
 def forward(context: Context, gate: Buffer) -> Launch:
-    tiling = elementwise(context)
-    return Launch(
-        channel_scale,
-        context.batch * tiling.programs,
-        y_ptr=Buffer("result"),
-        x_ptr=Buffer("x"),
-        gate_ptr=gate,
-        tiling=tiling,
-    )
+    return context.launch_tiles(channel_scale, elementwise(context), gate_ptr=gate)
 
 
-def gate_gradient(context: Context, dgate: Buffer) -> tuple[Launch, Independent, Vector]:
-    """The reduction, any launch that adds up its splits into `dgate`, and the sums before that."""
+def gate_gradient(context: Context, dgate: Buffer) -> Reduction:
     tiling = plane_reduction(context, is_light=True)
     partial, combine = split_sum(context, dgate, tiling.splits)
-    launch = Launch(
-        channel_scale_gate_gradient,
-        context.batch * tiling.programs,
-        dgate_ptr=partial.pointer,
-        x_ptr=Buffer("x"),
-        dy_ptr=Buffer("dy"),
-        tiling=tiling,
-    )
-    return launch, combine, partial
+    launch = context.launch_tiles(channel_scale_gate_gradient, tiling, dgate_ptr=partial.pointer)
+    return Reduction(launch, combine, partial)
 
 
 def scale_gradient(context: Context) -> ScaleGradient:
@@ -100,11 +86,5 @@ def scale_gradient(context: Context) -> ScaleGradient:
 
 
 def backward(context: Context) -> Launch:
-    tiling = elementwise(context)
-    return Launch(
-        channel_scale_backward,
-        context.batch * tiling.programs,
-        dx_ptr=Buffer("dx"),
-        scale=scale_gradient(context),
-        tiling=tiling,
-    )
+    scale = scale_gradient(context)
+    return context.launch_tiles(channel_scale_backward, elementwise(context), scale=scale)

@@ -118,12 +118,9 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
     dmix, dmix_bias, dtaps = map(context.gradient, ("mix", "mix_bias", "taps"))
     if dmix or dmix_bias or dtaps:
         launch, partial, chunks = eca.filter_gradient(context, filters, dlogit, z)
-        unfold = Launch(
+        unfold = context.launch(
             clocal_fold_backward,
             cdiv(context.sizes["F"], _FEATURES.value),
-            dmix_ptr=dmix,
-            dmix_bias_ptr=dmix_bias,
-            dtaps_ptr=dtaps,
             partial_ptr=partial,
             chunks=chunks,
             weights=_weights(context),

@@ -134,25 +134,16 @@ def filters_in(context: Context, buffer: Buffer | None, signals: int) -> Filters
 
 
 def apply_filters(context: Context, filters: Filters, z: Vector, gate: Buffer) -> Launch:
-    return Launch(
-        channel_filter,
-        context.batch * cdiv(context.channels, _CHANNELS.value),
-        gate_ptr=gate,
-        z=z,
-        filters=filters,
-        bias_ptr=context.input("bias"),
-        gate_derivative_ptr=context.saved("gate_derivative"),
-        GATE=context.op.gate,
-        HAS_BIAS=bool(context.input("bias")),
-        SAVES=context.saves,
-    )
+    programs = context.batch * cdiv(context.channels, _CHANNELS.value)
+    flags = {"GATE": context.op.gate, "HAS_BIAS": bool(context.input("bias"))}
+    return context.launch(channel_filter, programs, gate_ptr=gate, z=z, filters=filters, **flags)
 
 
 def input_gradient(
     context: Context, filters: Filters, dlogit: Vector, dz: Buffer | None
 ) -> Launch | None:
     programs = context.batch * min(filters.SIGNALS, 2) * cdiv(context.channels, _CHANNELS.value)
-    return dz and Launch(
+    return dz and context.launch(
         channel_filter_input_backward, programs, dz_ptr=dz, dlogit=dlogit, filters=filters
     )
 
@@ -163,7 +154,7 @@ def filter_gradient(
     """The launch, its partial gradients, and their number."""
     chunks = min(cdiv(context.batch, _SAMPLES.value), _MOST_CHUNKS)
     partial = context.scratch(chunks * filters.SIGNALS * filters.taps)
-    launch = Launch(
+    launch = context.launch(
         channel_filter_weight_backward,
         chunks * filters.taps,
         partial_ptr=partial,

@@ -164,26 +164,15 @@ def _third(index: tl.tensor) -> tl.tensor:
 
 def backward(context: Context, dz: Buffer) -> Launch:
     height, width = context.call.plane
-    arguments = {
-        "dx_ptr": Buffer("dx"),
-        "dz_ptr": dz,
-        "x_ptr": Buffer("x"),
-        "scale": scale_gradient(context),
-        "grid": window_grid(context),
-    }
-    if context.call.channels_last:
-        tiling = elementwise(context, 1)
-        windows = elementwise(context, 1, (height // 3 + 1, width // 3 + 1))
-        windows = windows._replace(INDEX_DTYPE=tiling.INDEX_DTYPE, DY_IS_STRIDED=False)
-        programs = context.batch * windows.programs
-        return Launch(
-            ghp_backward_channels_last, programs, **arguments, tiling=tiling, windows=windows
+    arguments = {"dz_ptr": dz, "scale": scale_gradient(context), "grid": window_grid(context)}
+    if not context.call.channels_last:
+        tiling = elementwise(context)
+        rows = most_touched(width, tiling.VECTOR)
+        return context.launch_tiles(
+            ghp_backward_channels_first, tiling, ROWS_TOUCHED=rows, **arguments
         )
-    tiling = elementwise(context)
-    return Launch(
-        ghp_backward_channels_first,
-        context.batch * tiling.programs,
-        **arguments,
-        tiling=tiling,
-        ROWS_TOUCHED=most_touched(width, tiling.VECTOR),
-    )
+    tiling = elementwise(context, 1)
+    windows = elementwise(context, 1, (height // 3 + 1, width // 3 + 1))
+    windows = windows._replace(INDEX_DTYPE=tiling.INDEX_DTYPE, DY_IS_STRIDED=False)
+    kernel, programs = ghp_backward_channels_last, context.batch * windows.programs
+    return context.launch(kernel, programs, tiling=tiling, windows=windows, **arguments)

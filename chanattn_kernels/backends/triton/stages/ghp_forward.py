@@ -27,10 +27,10 @@ from ..arithmetic import (
 )
 from ..context import Context
 from ..feature_map import Tile, channel_block, channel_count, element_offset, step_lanes
-from ..launcher import Buffer, Launch
+from ..launcher import Buffer
 from ..smooth_max import Temperature, Window, peak_and_total, smooth_max, tap_tile, temperature
 from ..tiling import Tiling, reduction, vector_width, widest_vector
-from ..vectors import Pooled, split_sum
+from ..vectors import Reduction, split_sum
 
 TAPS = tl.constexpr(9)
 _ONE_TIE = tl.constexpr(1 << 9)
@@ -51,8 +51,7 @@ def ghp_forward(
     z_ptr: tl.tensor,
     x_ptr: tl.tensor,
     grid: WindowGrid,
-    lanes_across: tl.tensor,
-    lanes_across_magic: tl.tensor,
+    lanes_across: tl.tuple,  # Their number, and its `magic_number`.
     tiling: Tiling,
     HARD_MAX: tl.constexpr,
     WINDOWS_PER_LANE: tl.constexpr,
@@ -61,7 +60,7 @@ def ghp_forward(
     block = channel_block(tl.program_id(0), tiling)
     total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
     for step in range(block.split, tiling.steps, tiling.splits):
-        p, lane = divide(step_lanes(step, tiling), lanes_across, lanes_across_magic)
+        p, lane = divide(step_lanes(step, tiling), *lanes_across)
         q, mask = WINDOWS_PER_LANE * lane, block.mask & (p < grid.down)
         first = Window(block.sample, block.channel, 3 * p - 1, 3 * q - 1, mask)
         if HARD_MAX:
@@ -82,8 +81,8 @@ def ghp_forward(
         else:
             peak, terms = peak_and_total(x_ptr, first, TAPS, 3, grid.temperature, tiling)
             total += tl.where(mask, smooth_max(peak, terms, grid.temperature), 0.0)
-    z = row_sum(total) / (grid.down.to(tiling.INDEX_DTYPE) * grid.across).to(tiling.SUM_DTYPE)
-    tl.store(z_ptr + block.row * tiling.channels + block.channel, z, block.mask)
+    z = row_sum(total) / (tl.cast(grid.down, tiling.INDEX_DTYPE) * grid.across).to(tiling.SUM_DTYPE)
+    tl.store(z_ptr + block.offset, z, block.mask)
 
 
 @triton.jit
@@ -117,7 +116,7 @@ def code_pointer(
     q: tl.tensor,
     tiling: Tiling,
 ) -> tl.tensor:
-    windows = grid.down.to(tiling.INDEX_DTYPE) * grid.across
+    windows = tl.cast(grid.down, tiling.INDEX_DTYPE) * grid.across
     start = grid.codes.to(tl.pointer_type(tl.uint16)) + sample * (windows * channel_count(tiling))
     return start + element_offset(channel, p * grid.across + q, windows, tiling)
 
@@ -205,7 +204,7 @@ def window_grid(context: Context) -> WindowGrid:
     return WindowGrid(down, across, share, temperature(context.op.tau), codes, bool(codes))
 
 
-def forward(context: Context, z: Buffer) -> Pooled:
+def forward(context: Context, z: Buffer) -> Reduction:
     grid, vector, per_lane = window_grid(context), vector_width(context), 1
     if context.call.channels_last:
         tiling = reduction(context, vector, grid.down * grid.across, max(vector, 2), 4 * vector)
@@ -216,16 +215,13 @@ def forward(context: Context, z: Buffer) -> Pooled:
         tiling = reduction(context, 1, grid.down * grid.across, 4, 8)
     partial, combine = split_sum(context, z, tiling.splits)
     lanes_across = cdiv(grid.across, per_lane)
-    launch = Launch(
+    launch = context.launch_tiles(
         ghp_forward,
-        context.batch * tiling.programs,
+        tiling._replace(PLANES=1),  # Unused here, and would multiply the compilations.
         z_ptr=partial.pointer,
-        x_ptr=Buffer("x"),
         grid=grid,
-        lanes_across=lanes_across,
-        lanes_across_magic=magic_number(lanes_across),
-        tiling=tiling._replace(PLANES=1),  # Unused here, and would multiply the compilations.
+        lanes_across=(lanes_across, magic_number(lanes_across)),
         HARD_MAX=context.call.hard_max,
         WINDOWS_PER_LANE=per_lane,
     )
-    return Pooled([launch], combine, partial)
+    return Reduction(launch, combine, partial)

@@ -84,16 +84,17 @@ def batch_sum(
     rows: tl.tensor,
     width: tl.tensor,
     SUM_DTYPE: tl.constexpr,
-    BLOCK: tl.constexpr,
+    COLUMNS: tl.constexpr,
     first_program: tl.tensor,
 ) -> None:
     """result[c] = Σₙ source[n, c], which is the gradient of a bias."""
-    column = (tl.program_id(0) - first_program) * BLOCK + tl.arange(0, BLOCK)[None, :]
-    total = tl.zeros((BLOCK, BLOCK), SUM_DTYPE)
-    for start in range(0, rows, _SUM_TERMS * BLOCK):
+    ROWS: tl.constexpr = 1024 // COLUMNS
+    column = (tl.program_id(0) - first_program) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
+    total = tl.zeros((ROWS, COLUMNS), SUM_DTYPE)
+    for start in range(0, rows, _SUM_TERMS * ROWS):
         subtotal = tl.zeros_like(total)
-        for first in range(start, start + tl.minimum(_SUM_TERMS * BLOCK, rows - start), BLOCK):
-            row = (first + tl.arange(0, BLOCK)[:, None]).to(tl.int64)
+        for first in range(start, start + tl.minimum(_SUM_TERMS * ROWS, rows - start), ROWS):
+            row = (first + tl.arange(0, ROWS)[:, None]).to(tl.int64)
             subtotal += load_vector(source, row, column, (row < rows) & (column < width), width)
         total += subtotal
     tl.store(result_ptr + column, tl.sum(total, 0)[None, :], column < width)
@@ -106,48 +107,29 @@ def input_gradient(
 
 
 def gradient_of(
-    context: Context, weight: str, doutput: Vector, input: Buffer | None
+    context: Context, name: str, doutput: Vector, input: Buffer | None
 ) -> Launch | None:
     """The gradient of a layer's weight, if it is wanted."""
-    matmul = matmul_with(context, weight)._replace(ROWS=32, COLUMNS=32, DEPTH=16)
-    programs = (
-        matmul.groups * cdiv(matmul.outputs, matmul.ROWS) * cdiv(matmul.inputs, matmul.COLUMNS)
-    )
-    dweight = context.gradient(weight)
+    matmul = matmul_with(context, name)._replace(ROWS=32, COLUMNS=32, DEPTH=16)
+    programs = matmul.groups * cdiv(matmul.outputs, 32) * cdiv(matmul.inputs, 32)
+    dweight, arguments = context.gradient(name), {"doutput": doutput, "input_ptr": input}
     return dweight and Launch(
-        weight_gradient,
-        programs,
-        dweight_ptr=dweight,
-        doutput=doutput,
-        input_ptr=input,
-        matmul=matmul,
+        weight_gradient, programs, dweight_ptr=dweight, matmul=matmul, **arguments
     )
 
 
 def sum_rows(
     context: Context, result: Buffer | None, source: Vector, rows: int, width: int
 ) -> Launch | None:
-    return result and Launch(
-        batch_sum,
-        cdiv(width, 32),
-        result_ptr=result,
-        source=source,
-        rows=rows,
-        width=width,
-        SUM_DTYPE=context.sum_dtype,
-        BLOCK=32,
-    )
+    arguments = {"result_ptr": result, "source": source, "rows": rows, "width": width}
+    constants = {"SUM_DTYPE": context.sum_dtype, "COLUMNS": 32 if width > 1 else 1}
+    return result and Launch(batch_sum, cdiv(width, 32), **arguments, **constants)
 
 
 def _product(matmul: Matmul, weight: str, source: Vector, result: Buffer, shuffles: bool) -> Launch:
+    tensors = {"result_ptr": result, "source": source, "weight_ptr": Buffer(weight)}
     return Launch(
-        grouped_matmul_shuffle,
-        matmul.programs,
-        result_ptr=result,
-        source=source,
-        weight_ptr=Buffer(weight),
-        matmul=matmul,
-        SHUFFLES=shuffles,
+        grouped_matmul_shuffle, matmul.programs, matmul=matmul, SHUFFLES=shuffles, **tensors
     )
 
 

@@ -16,7 +16,7 @@ from triton import next_power_of_2
 from ..activations import activate, sigmoid_pair
 from ..arithmetic import float_bits, from_bits, load_wide, round_down
 from ..context import Context
-from ..launcher import Buffer, Independent, Launch
+from ..launcher import Buffer, Independent
 from ..vectors import Matmul, Vector, dot, grouped_product, load_vector, matmul_tile, matmul_with
 from .grouped_matmul_shuffle import gradient_of
 
@@ -46,7 +46,7 @@ def gsamlp(
     dropout: Dropout,
     u_ptr: tl.tensor,
     g_logit_ptr: tl.tensor,
-    blend_ptr: tl.tensor,
+    shuffled_blend_ptr: tl.tensor,
     gate_derivative_ptr: tl.tensor,
     matmul: Matmul,
     IS_GATE: tl.constexpr,
@@ -77,7 +77,7 @@ def gsamlp(
             offset = sample * channels + shuffled
             tl.store(u_ptr + offset, u, mask & is_first_block)
             tl.store(g_logit_ptr + offset, g_logit, mask & is_first_block)
-            tl.store(blend_ptr + offset, blend, mask & is_first_block)
+            tl.store(shuffled_blend_ptr + offset, blend, mask & is_first_block)
         place = (group * width + output).to(tl.int64) * width + members[:, None]
         w = load_wide(w_ptr + place, (output < width) & (members[:, None] < width))
         logit = dot(blend, w, logit)
@@ -117,7 +117,7 @@ def _first_layer(
 
 @triton.jit
 def gsamlp_blend_backward(
-    dz_ptr: tl.tensor,
+    direct_ptr: tl.tensor,
     du_ptr: tl.tensor,
     dg_logit_ptr: tl.tensor,
     dlogit: Vector,
@@ -129,7 +129,7 @@ def gsamlp_blend_backward(
     matmul: Matmul,
     first_program: tl.tensor,
 ) -> None:
-    """Back through w, the shuffle and the blend. `dz_ptr` takes only the blend's own part of dz."""
+    """Back through w, the shuffle and the blend. `direct_ptr` takes the blend's own part of dz."""
     sample, group, output, mask = matmul_tile(tl.program_id(0) - first_program, matmul)
     groups, width = matmul.groups, matmul.outputs
     shuffled = group * width + output
@@ -139,7 +139,7 @@ def gsamlp_blend_backward(
     g, rest = sigmoid_pair(load_wide(g_logit_ptr + saved, mask))
     g_derivative = _drop(g * rest, dropout, own, mask)
     dblend = grouped_product(dlogit, w_ptr, sample, group, output, matmul)
-    tl.store(dz_ptr + own, dblend * rest, mask)
+    tl.store(direct_ptr + own, dblend * rest, mask)
     tl.store(du_ptr + own, dblend * g, mask)
     # Two products, as in autograd, where ∞·u − ∞·z may be NaN.
     tl.store(dg_logit_ptr + own, (dblend * u - dblend * z) * g_derivative, mask)
@@ -176,24 +176,8 @@ def forward(context: Context, z: Vector, result: Buffer) -> list[Independent]:
     # Each block of columns repeats the first layer, so one should cover the group.
     columns = min(max(next_power_of_2(matmul.outputs), 16), 128)
     matmul = matmul._replace(ROWS=2 if needs_more_registers else 8, COLUMNS=columns)
-    launch = Launch(
-        gsamlp,
-        matmul.programs,
-        result_ptr=result,
-        z=z,
-        theta_ptr=Buffer("theta"),
-        omega_ptr=Buffer("omega"),
-        w_ptr=Buffer("w"),
-        dropout=_dropout(context),
-        u_ptr=context.saved("u"),
-        g_logit_ptr=context.saved("g_logit"),
-        blend_ptr=context.saved("shuffled_blend"),
-        gate_derivative_ptr=context.saved("gate_derivative"),
-        matmul=matmul,
-        IS_GATE=context.op.scale,
-        SAVES=context.saves,
-    )
-    return [[], [launch]]
+    options = {"dropout": _dropout(context), "matmul": matmul, "IS_GATE": context.op.scale}
+    return [[], [context.launch(gsamlp, matmul.programs, result_ptr=result, z=z, **options)]]
 
 
 def backward(context: Context, z: Buffer, dresult: Vector, dz: Buffer | None) -> list[Independent]:
@@ -203,31 +187,19 @@ def backward(context: Context, z: Buffer, dresult: Vector, dz: Buffer | None) ->
         return [[dw]]
     matmul = matmul_with(context, "w", transposed=True)
     direct, du, dg_logit = (context.scratch(context.batch * context.channels) for _ in range(3))
-    blend = Launch(
+    blend = context.launch(
         gsamlp_blend_backward,
         matmul.programs,
-        dz_ptr=direct,
+        direct_ptr=direct,
         du_ptr=du,
         dg_logit_ptr=dg_logit,
         dlogit=dlogit,
-        w_ptr=Buffer("w"),
         z_ptr=z,
-        u_ptr=context.saved("u"),
-        g_logit_ptr=context.saved("g_logit"),
         dropout=_dropout(context),
         matmul=matmul,
     )
     dtheta = gradient_of(context, "theta", Vector(du), z)
     domega = gradient_of(context, "omega", Vector(dg_logit), z)
-    to_input = dz and Launch(
-        gsamlp_input_backward,
-        matmul.programs,
-        dz_ptr=dz,
-        direct_ptr=direct,
-        du=Vector(du),
-        dg_logit=Vector(dg_logit),
-        theta_ptr=Buffer("theta"),
-        omega_ptr=Buffer("omega"),
-        matmul=matmul,
-    )
-    return [[dw, blend], [dtheta, domega, to_input]]
+    parts = {"direct_ptr": direct, "du": Vector(du), "dg_logit": Vector(dg_logit)}
+    to_z = context.launch(gsamlp_input_backward, matmul.programs, dz_ptr=dz, matmul=matmul, **parts)
+    return [[dw, blend], [dtheta, domega, dz and to_z]]

@@ -7,16 +7,14 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
-from triton import cdiv
 
 from .. import feature_map
-from ..arithmetic import INFINITY, float_bits, from_bits, load_wide, maximum, row_sum
+from ..arithmetic import INFINITY, from_bits, load_wide, maximum, row_sum
 from ..context import Context
-from ..feature_map import channel_block, elementwise_tile, load_by_channel, reduction_tile
+from ..feature_map import ChannelBlock, block_at, channel_block, elementwise_tile, load_by_channel
 from ..launcher import Buffer, Launch
-from ..rules import THREADS
 from ..tiling import Tiling, elementwise, plane_reduction
-from ..vectors import Pooled, Vector, load_splits, row_tile
+from ..vectors import Reduction, Vector, combine_launch, load_splits, row_tile
 from .channel_scale import ScaleGradient, scale_gradient, scaled_dy
 
 
@@ -33,24 +31,17 @@ class Results(NamedTuple):
 
 @triton.jit
 def _store_results(
-    results: Results,
-    mean: tl.tensor,
-    peak: tl.tensor,
-    ties: tl.tensor,
-    row: tl.tensor,
-    channel: tl.tensor,
-    mask: tl.tensor,
-    channels: tl.tensor,
+    results: Results, values: tl.tuple, at: ChannelBlock, channels: tl.tensor
 ) -> None:
-    offset = row * channels + channel
+    mean, peak, ties = values
     if results.HAS_MEAN:
-        tl.store(results.z + offset + row * channels, mean, mask)
-        tl.store(results.z + offset + (row + 1) * channels, peak, mask)
-    else:
-        tl.store(results.z + offset, peak, mask)
+        tl.store(results.z + at.pair_offset, mean, at.mask)
+    tl.store(
+        results.z + (at.pair_offset + channels if results.HAS_MEAN else at.offset), peak, at.mask
+    )
     if results.SAVES:
-        tl.store(results.peak + offset, peak, mask)
-        tl.store(results.ties + offset, ties if results.IS_SPLIT else 1.0 / ties, mask)
+        tl.store(results.peak + at.offset, peak, at.mask)
+        tl.store(results.ties + at.offset, ties if results.IS_SPLIT else 1.0 / ties, at.mask)
 
 
 @triton.jit
@@ -62,7 +53,7 @@ def max_pool_forward(
     ties = tl.zeros_like(total)
     peaks = total - INFINITY
     for step in range(block.split, tiling.steps, tiling.splits):
-        tile = reduction_tile(block, step, tiling)
+        tile = feature_map.reduction_tile(block, step, tiling)
         x = feature_map.load(x_ptr, tile, tiling)
         total = tl.where(tile.inside, total + x, total)
         peaks_so_far = peaks
@@ -73,10 +64,8 @@ def max_pool_forward(
     peak = tl.max(tl.where(is_number, peaks, -INFINITY), 1)[:, None]
     # `tl.max` drops NaN, so it travels with the count.
     count = row_sum(tl.where(is_number, tl.where(peaks == peak, ties, 0.0), peaks))
-    mean, peak = row_sum(total) / tiling.positions.to(tiling.SUM_DTYPE), peak + 0.0 * count
-    _store_results(
-        results, mean, peak, count, block.row, block.channel, block.mask, tiling.channels
-    )
+    mean, peak = row_sum(total) / tl.cast(tiling.positions, tiling.SUM_DTYPE), peak + 0.0 * count
+    _store_results(results, (mean, peak, count), block, tiling.channels)
 
 
 @triton.jit
@@ -99,7 +88,8 @@ def max_pool_combine_splits(
             offset = (sample * splits + split) * channels + channel
             is_peak = load_wide(partial.peak + offset, mask) == peak
             ties += tl.where(is_peak, load_wide(partial.ties + offset, mask), 0.0)
-    _store_results(results, mean, peak, ties, sample, channel, mask, channels)
+    whole = block_at(sample, 0, sample, channel, channels)
+    _store_results(results, (mean, peak, ties), whole, channels)
 
 
 @triton.jit
@@ -110,7 +100,6 @@ def max_pool_backward(
     peak_ptr: tl.tensor,
     tie_share_ptr: tl.tensor,
     scale: ScaleGradient,
-    inverse_positions: tl.tensor,
     tiling: Tiling,
     HAS_MEAN: tl.constexpr,
 ) -> None:
@@ -123,11 +112,11 @@ def max_pool_backward(
     dx *= tl.where(feature_map.load(x_ptr, tile, tiling) == peak, 1.0, 0.0)
     if HAS_MEAN:
         dmean = load_by_channel(dz_ptr, 2 * sample, tile, tiling)
-        dx += dmean * from_bits(inverse_positions, tiling.SUM_DTYPE)
+        dx += dmean * from_bits(tiling.inverse_positions, tiling.SUM_DTYPE)
     feature_map.store(dx_ptr, dx + scaled_dy(scale, tile, tiling), tile, tiling)
 
 
-def forward(context: Context, z: Buffer) -> Pooled:
+def forward(context: Context, z: Buffer) -> Reduction:
     tiling, has_mean = plane_reduction(context, is_light=False), context.op.pool == "avg_max"
     saved = context.saved("peak"), context.saved("tie_share")
     results = partial = Results(z, *saved, has_mean, context.saves, IS_SPLIT=False)
@@ -136,34 +125,17 @@ def forward(context: Context, z: Buffer) -> Pooled:
         size = context.batch * tiling.splits * context.channels
         room = context.scratch(size * (1 + has_mean)), context.scratch(size), context.scratch(size)
         partial = Results(*room, has_mean, context.saves, IS_SPLIT=True)
-        combine = Launch(
-            max_pool_combine_splits,
-            context.batch * cdiv(context.channels, THREADS),
-            results=results,
-            partial=partial,
-            splits=tiling.splits,
-            channels=context.channels,
-            BLOCK=THREADS,
+        combine = combine_launch(
+            context, max_pool_combine_splits, results=results, partial=partial, splits=tiling.splits
         )
-    programs = context.batch * tiling.programs
-    launch = Launch(max_pool_forward, programs, results=partial, x_ptr=Buffer("x"), tiling=tiling)
     takes_max = partial.IS_SPLIT and not has_mean
     readable = Vector(partial.z, tiling.splits, IS_SPLIT=partial.IS_SPLIT, TAKES_MAX=takes_max)
-    return Pooled([launch], [combine], readable)
+    launch = context.launch_tiles(max_pool_forward, tiling, results=partial)
+    return Reduction(launch, combine, readable)
 
 
 def backward(context: Context, dz: Buffer) -> Launch:
-    tiling = elementwise(context)
-    return Launch(
-        max_pool_backward,
-        context.batch * tiling.programs,
-        dx_ptr=Buffer("dx"),
-        dz_ptr=dz,
-        x_ptr=Buffer("x"),
-        peak_ptr=context.saved("peak"),
-        tie_share_ptr=context.saved("tie_share"),
-        scale=scale_gradient(context),
-        inverse_positions=float_bits(1 / tiling.positions),
-        tiling=tiling,
-        HAS_MEAN=context.op.pool == "avg_max",
+    scale, has_mean = scale_gradient(context), context.op.pool == "avg_max"
+    return context.launch_tiles(
+        max_pool_backward, elementwise(context), dz_ptr=dz, scale=scale, HAS_MEAN=has_mean
     )

@@ -18,7 +18,7 @@ from triton import cdiv
 from ..activations import sigmoid_pair
 from ..arithmetic import float_bits, from_bits, load_wide
 from ..context import Context
-from ..launcher import Buffer, Independent, Launch
+from ..launcher import Buffer, Independent
 from ..vectors import Matmul, Vector, grouped_product, load_vector, matmul_tile, matmul_with
 from .grouped_matmul_shuffle import gradient_of, sum_rows
 
@@ -88,8 +88,9 @@ def mixed_encoding(
 ) -> None:
     sample, group, output, mask = matmul_tile(tl.program_id(0), grouped)
     channel = group * grouped.outputs + output
-    u, u_rest = sigmoid_pair(grouped_product(hidden, w3_ptr, sample, group * 0, channel, dense))
+    u_logit = grouped_product(hidden, w3_ptr, sample, group * 0, channel, dense)
     v, v_rest = sigmoid_pair(grouped_product(z, theta_ptr, sample, group, output, grouped))
+    u, u_rest = sigmoid_pair(u_logit)
     if fusion.MODE == "mul":
         gate, u_weight, v_weight = u * v, v, u
     else:
@@ -179,34 +180,18 @@ def _fusion(context: Context) -> Fusion:
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
     reduce, grouped = matmul_with(context, "w1"), matmul_with(context, "theta")
     hidden = context.intermediate("hidden", context.batch * context.sizes["R"])
-    first = Launch(
-        mixed_encoding_hidden,
-        reduce.programs,
-        hidden_ptr=hidden,
-        z=z,
-        w1_ptr=Buffer("w1"),
-        w2_ptr=Buffer("w2"),
-        w1_product_ptr=context.saved("w1_product"),
-        w2_product_ptr=context.saved("w2_product"),
-        matmul=reduce,
-        SAVES=context.saves,
+    first = context.launch(
+        mixed_encoding_hidden, reduce.programs, hidden_ptr=hidden, z=z, matmul=reduce
     )
-    second = Launch(
+    second = context.launch(
         mixed_encoding,
         grouped.programs,
         gate_ptr=gate,
         z=z,
         hidden=Vector(hidden),
-        w3_ptr=Buffer("w3"),
-        theta_ptr=Buffer("theta"),
         fusion=_fusion(context),
-        u_derivative_ptr=context.saved("u_derivative"),
-        v_derivative_ptr=context.saved("v_derivative"),
-        u_ptr=context.saved("u"),
-        v_ptr=context.saved("v"),
         grouped=grouped,
         dense=matmul_with(context, "w3").tiled_like(grouped),
-        SAVES=context.saves,
     )
     return [[], [first], [second]]
 
@@ -223,13 +208,11 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         elements = context.batch * context.channels
         programs = cdiv(elements, _BLEND_BLOCK)
         partial = context.scratch(programs)
-        launch = Launch(
+        launch = context.launch(
             mixed_encoding_blend_backward,
             programs,
             partial_ptr=partial,
             dgate=dgate,
-            u_ptr=context.saved("u"),
-            v_ptr=context.saved("v"),
             fusion=_fusion(context),
             elements=elements,
             channels=context.channels,
@@ -244,27 +227,21 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
     dw1_product, dw2_product = (
         Vector(context.scratch(context.batch * context.sizes["R"])) for _ in range(2)
     )
-    to_hidden = Launch(
+    to_hidden = context.launch(
         mixed_encoding_hidden_backward,
         expand.programs,
         dw1_product_ptr=dw1_product.pointer,
         dw2_product_ptr=dw2_product.pointer,
         du_logit=du_logit,
-        w3_ptr=Buffer("w3"),
-        w1_product_ptr=context.saved("w1_product"),
-        w2_product_ptr=context.saved("w2_product"),
         matmul=expand,
     )
-    to_input = dz and Launch(
+    to_input = dz and context.launch(
         mixed_encoding_input_backward,
         grouped.programs,
         dz_ptr=dz,
         dv_logit=dv_logit,
         dw1_product=dw1_product,
         dw2_product=dw2_product,
-        theta_ptr=Buffer("theta"),
-        w1_ptr=Buffer("w1"),
-        w2_ptr=Buffer("w2"),
         grouped=grouped,
         dense=matmul_with(context, "w1", True).tiled_like(grouped),
     )

@@ -9,16 +9,14 @@ from typing import Any, NamedTuple
 
 import triton
 import triton.language as tl
-from triton import cdiv
 
 from .. import feature_map
-from ..arithmetic import INFINITY, float_bits, from_bits, load_wide, row_sum
+from ..arithmetic import INFINITY, from_bits, load_wide, row_sum
 from ..context import Context
-from ..feature_map import channel_block, elementwise_tile, load_by_channel, reduction_tile
+from ..feature_map import ChannelBlock, block_at, channel_block, elementwise_tile, load_by_channel
 from ..launcher import Buffer, Launch
-from ..rules import THREADS
 from ..tiling import Tiling, elementwise, plane_reduction
-from ..vectors import Pooled, Vector, load_splits, row_tile
+from ..vectors import Reduction, Vector, combine_launch, load_splits, row_tile
 from .channel_scale import ScaleGradient, scale_gradient, scaled_dy
 
 
@@ -35,32 +33,22 @@ class Results(NamedTuple):
 
 @triton.jit
 def _finish(
-    results: Results,
-    rough: tl.tensor,
-    total: tl.tensor,
-    squares: tl.tensor,
-    count: tl.tensor,
-    variance: tl.tensor,
-    positions: tl.tensor,
-    row: tl.tensor,
-    channel: tl.tensor,
-    mask: tl.tensor,
-    channels: tl.tensor,
+    results: Results, sums: tl.tuple, at: ChannelBlock, positions: tl.tensor, channels: tl.tensor
 ) -> None:
-    """From sums about a rough mean. `variance` is what splits have found within themselves."""
+    """From sums about a rough mean, and the variance that splits have found within themselves."""
+    rough, total, squares, count, variance = sums
     shift = tl.where(tl.abs(rough) < INFINITY, total / tl.maximum(count, 1.0), 0.0)
     mean = rough + shift
     spread = squares - shift * total
     spread = tl.where(squares == INFINITY, squares, tl.where(spread < 0.0, 0.0, spread))
     variance += spread / tl.maximum(positions - 1, 1).to(rough.dtype)
-    offset = row * channels + channel
-    tl.store(results.z + offset + row * channels, mean, mask)
-    tl.store(results.z + offset + (row + 1) * channels, variance, mask)
+    tl.store(results.z + at.pair_offset, mean, at.mask)
+    tl.store(results.z + at.pair_offset + channels, variance, at.mask)
     if results.SAVES:
-        tl.store(results.mean + offset, mean, mask)
-        tl.store(results.remainder + offset, shift - (mean - rough), mask)
+        tl.store(results.mean + at.offset, mean, at.mask)
+        tl.store(results.remainder + at.offset, shift - (mean - rough), at.mask)
     if results.IS_SPLIT:
-        tl.store(results.positions + offset, count, mask)
+        tl.store(results.positions + at.offset, count, at.mask)
 
 
 @triton.jit
@@ -69,7 +57,7 @@ def moments_forward(results: Results, x_ptr: tl.tensor, tiling: Tiling) -> None:
     total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
     seen = tl.zeros_like(total)
     for step in range(block.split, tiling.steps, tiling.splits):
-        tile = reduction_tile(block, step, tiling)
+        tile = feature_map.reduction_tile(block, step, tiling)
         total += tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling), 0.0)
         seen += tl.where(tile.inside, 1.0, 0.0)
     count = row_sum(seen)
@@ -77,12 +65,12 @@ def moments_forward(results: Results, x_ptr: tl.tensor, tiling: Tiling) -> None:
     total = tl.zeros_like(total)
     squares = tl.zeros_like(total)
     for step in range(block.split, tiling.steps, tiling.splits):
-        tile = reduction_tile(block, step, tiling)
+        tile = feature_map.reduction_tile(block, step, tiling)
         deviation = tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling) - rough, 0.0)
         total += deviation
         squares += deviation * deviation
     sums = rough, row_sum(total), row_sum(squares), count, tl.zeros_like(rough)
-    _finish(results, *sums, tiling.positions, block.row, block.channel, block.mask, tiling.channels)
+    _finish(results, sums, block, tiling.positions, tiling.channels)
 
 
 @triton.jit
@@ -112,9 +100,8 @@ def moments_combine_splits(
         weighted = load_wide(partial.positions + offset, mask) * deviation
         total += weighted
         squares += weighted * deviation
-    _finish(
-        results, rough, total, squares, count, within, positions, sample, channel, mask, channels
-    )
+    whole = block_at(sample, 0, sample, channel, channels)
+    _finish(results, (rough, total, squares, count, within), whole, positions, channels)
 
 
 @triton.jit
@@ -123,26 +110,25 @@ def moments_backward(
     dz_ptr: tl.tensor,
     x_ptr: tl.tensor,
     mean_ptr: tl.tensor,
-    remainder_ptr: tl.tensor,
+    mean_remainder_ptr: tl.tensor,
     scale: ScaleGradient,
-    inverse_positions: tl.tensor,
     tiling: Tiling,
 ) -> None:
     tile = elementwise_tile(tiling)
     sample = tile.sample
     dx = load_by_channel(dz_ptr, 2 * sample, tile, tiling)
-    dx *= from_bits(inverse_positions, tiling.SUM_DTYPE)
+    dx *= from_bits(tiling.inverse_positions, tiling.SUM_DTYPE)
     factor = 2.0 / tl.maximum(tiling.positions - 1, 1).to(tiling.SUM_DTYPE)
     factor *= load_by_channel(dz_ptr, 2 * sample + 1, tile, tiling)
     deviation = feature_map.load(x_ptr, tile, tiling) - load_by_channel(
         mean_ptr, sample, tile, tiling
     )
-    deviation -= load_by_channel(remainder_ptr, sample, tile, tiling)
+    deviation -= load_by_channel(mean_remainder_ptr, sample, tile, tiling)
     dx += factor * deviation + factor * 0.0  # The path through the mean: Σ deviations is 0.
     feature_map.store(dx_ptr, dx + scaled_dy(scale, tile, tiling), tile, tiling)
 
 
-def forward(context: Context, z: Buffer) -> Pooled:
+def forward(context: Context, z: Buffer) -> Reduction:
     tiling = plane_reduction(context, is_light=False)
     saved = context.saved("mean"), context.saved("mean_remainder")
     results = partial = Results(z, *saved, None, context.saves, IS_SPLIT=False)
@@ -151,32 +137,12 @@ def forward(context: Context, z: Buffer) -> Pooled:
         size = context.batch * tiling.splits * context.channels
         pairs, mean, remainder, positions = (context.scratch(size * n) for n in (2, 1, 1, 1))
         partial = Results(pairs, mean, remainder, positions, SAVES=True, IS_SPLIT=True)
-        combine = Launch(
-            moments_combine_splits,
-            context.batch * cdiv(context.channels, THREADS),
-            results=results,
-            partial=partial,
-            splits=tiling.splits,
-            channels=context.channels,
-            positions=tiling.positions,
-            BLOCK=THREADS,
-        )
-    programs = context.batch * tiling.programs
-    launch = Launch(moments_forward, programs, results=partial, x_ptr=Buffer("x"), tiling=tiling)
-    return Pooled([launch], [combine], Vector(z))
+        arguments = {"results": results, "partial": partial, "positions": tiling.positions}
+        combine = combine_launch(context, moments_combine_splits, splits=tiling.splits, **arguments)
+    launch = context.launch_tiles(moments_forward, tiling, results=partial)
+    return Reduction(launch, combine, Vector(z))
 
 
 def backward(context: Context, dz: Buffer) -> Launch:
-    tiling = elementwise(context)
-    return Launch(
-        moments_backward,
-        context.batch * tiling.programs,
-        dx_ptr=Buffer("dx"),
-        dz_ptr=dz,
-        x_ptr=Buffer("x"),
-        mean_ptr=context.saved("mean"),
-        remainder_ptr=context.saved("mean_remainder"),
-        scale=scale_gradient(context),
-        inverse_positions=float_bits(1 / tiling.positions),
-        tiling=tiling,
-    )
+    scale = scale_gradient(context)
+    return context.launch_tiles(moments_backward, elementwise(context), dz_ptr=dz, scale=scale)

@@ -14,7 +14,7 @@ from .. import feature_map
 from ..arithmetic import divide, load_wide, magic_number
 from ..context import Context
 from ..feature_map import Tile, channel_count, element_offset, elementwise_tile
-from ..launcher import Buffer, Independent, Launch
+from ..launcher import Independent, Launch
 from ..smooth_max import Temperature, Window, peak_and_total, smooth_max, softmax_term, temperature
 from ..tiling import Tiling, elementwise
 
@@ -30,6 +30,14 @@ class Axis(NamedTuple):
     overlap: int  # The most windows that cover one element.
 
 
+class Windows(NamedTuple):
+    down: Axis
+    across: Axis
+    temperature: Temperature
+    tiling: Tiling  # Of the pooled feature map.
+    HARD_MAX: bool
+
+
 @triton.jit
 def _window_start(number: tl.tensor, axis: Axis) -> tl.tensor:
     """Of a window of `axis.taps` that covers the same part of the plane as the whole one."""
@@ -38,77 +46,49 @@ def _window_start(number: tl.tensor, axis: Axis) -> tl.tensor:
 
 
 @triton.jit
-def _peak_and_total(
-    x_ptr: tl.tensor,
-    tile: Tile,
-    down: Axis,
-    across: Axis,
-    temperature: Temperature,
-    tiling: Tiling,
-    pooled: Tiling,
-) -> tuple:
-    row, column = divide(tile.position, pooled.width, pooled.width_magic)
-    top, left = _window_start(row, down), _window_start(column, across)
+def _peak_and_total(x_ptr: tl.tensor, tile: Tile, windows: Windows, tiling: Tiling) -> tuple:
+    p, q = divide(tile.position, windows.tiling.width, windows.tiling.width_magic)
+    top, left = _window_start(p, windows.down), _window_start(q, windows.across)
     window = Window(tile.sample, tile.channel, top, left, tile.mask)
-    taps = down.taps.to(pooled.INDEX_DTYPE) * across.taps
-    return peak_and_total(x_ptr, window, taps, across.taps, temperature, tiling)
+    taps = tl.cast(windows.down.taps, tiling.INDEX_DTYPE) * windows.across.taps
+    return peak_and_total(x_ptr, window, taps, windows.across.taps, windows.temperature, tiling)
 
 
 @triton.jit
 def smooth_max_pool_forward(
-    y_ptr: tl.tensor,
-    x_ptr: tl.tensor,
-    down: Axis,
-    across: Axis,
-    temperature: Temperature,
-    tiling: Tiling,
-    pooled: Tiling,
-    HARD_MAX: tl.constexpr,
+    result_ptr: tl.tensor, x_ptr: tl.tensor, windows: Windows, tiling: Tiling
 ) -> None:
-    tile = elementwise_tile(pooled)
-    peak, total = _peak_and_total(x_ptr, tile, down, across, temperature, tiling, pooled)
-    feature_map.store(
-        y_ptr, peak if HARD_MAX else smooth_max(peak, total, temperature), tile, pooled
-    )
+    tile = elementwise_tile(windows.tiling)
+    peak, total = _peak_and_total(x_ptr, tile, windows, tiling)
+    value = peak if windows.HARD_MAX else smooth_max(peak, total, windows.temperature)
+    feature_map.store(result_ptr, value, tile, windows.tiling)
 
 
 @triton.jit
 def smooth_max_pool_normalise(
-    peak_ptr: tl.tensor,
-    weight_ptr: tl.tensor,
-    x_ptr: tl.tensor,
-    dy_ptr: tl.tensor,
-    down: Axis,
-    across: Axis,
-    temperature: Temperature,
-    tiling: Tiling,
-    pooled: Tiling,
+    room: tl.tuple, x_ptr: tl.tensor, dy_ptr: tl.tensor, windows: Windows, tiling: Tiling
 ) -> None:
-    tile = elementwise_tile(pooled)
-    peak, total = _peak_and_total(x_ptr, tile, down, across, temperature, tiling, pooled)
-    feature_map.store(weight_ptr, feature_map.load_dy(dy_ptr, tile, pooled) / total, tile, pooled)
-    feature_map.store(peak_ptr, peak, tile, pooled)
+    peak_ptr, weight_ptr = room
+    tile = elementwise_tile(windows.tiling)
+    peak, total = _peak_and_total(x_ptr, tile, windows, tiling)
+    weight = feature_map.load_dy(dy_ptr, tile, windows.tiling) / total
+    feature_map.store(weight_ptr, weight, tile, windows.tiling)
+    feature_map.store(peak_ptr, peak, tile, windows.tiling)
 
 
 @triton.jit
 def smooth_max_pool_backward(
-    dx_ptr: tl.tensor,
-    x_ptr: tl.tensor,
-    peak_ptr: tl.tensor,
-    weight_ptr: tl.tensor,
-    down: Axis,
-    across: Axis,
-    temperature: Temperature,
-    tiling: Tiling,
-    pooled: Tiling,
+    dx_ptr: tl.tensor, x_ptr: tl.tensor, room: tl.tuple, windows: Windows, tiling: Tiling
 ) -> None:
-    tile = elementwise_tile(tiling)
-    start = tile.sample * channel_count(pooled) * pooled.positions
+    peak_ptr, weight_ptr = room
+    down, across, tile = windows.down, windows.across, elementwise_tile(tiling)
+    height, width, count = windows.tiling.height, windows.tiling.width, windows.tiling.positions
     x = feature_map.load(x_ptr, tile, tiling)
     row, column = divide(tile.position, tiling.width, tiling.width_magic)
     row, column = row + down.padding, column + across.padding
-    last_p = tl.minimum(divide(row, down.stride, down.stride_magic)[0], pooled.height - 1)
-    last_q = tl.minimum(divide(column, across.stride, across.stride_magic)[0], pooled.width - 1)
+    last_p = tl.minimum(divide(row, down.stride, down.stride_magic)[0], height - 1)
+    last_q = tl.minimum(divide(column, across.stride, across.stride_magic)[0], width - 1)
+    start = tile.sample * channel_count(tiling) * count
     dx = tl.zeros_like(x)
     for up in range(down.overlap):
         p = last_p - up
@@ -116,46 +96,41 @@ def smooth_max_pool_backward(
         for back in range(across.overlap):
             q = last_q - back
             covers = in_rows & (q >= 0) & (column - q * across.stride < across.size)
-            offset = element_offset(tile.channel, p * pooled.width + q, pooled.positions, pooled)
-            term = softmax_term(x, load_wide(peak_ptr + start + offset, covers), temperature)
+            offset = element_offset(tile.channel, p * width + q, count, tiling)
+            term = softmax_term(
+                x, load_wide(peak_ptr + start + offset, covers), windows.temperature
+            )
             dx += tl.where(covers, term * load_wide(weight_ptr + start + offset, covers), 0.0)
     feature_map.store(dx_ptr, dx, tile, tiling)
 
 
-def _launch(context: Context, kernel: object, over_x: bool = False, **arguments: object) -> Launch:
+def _launch(context: Context, kernel: object, over_x: bool, **arguments: object) -> Launch:
     """A program takes a tile of the windows, or with `over_x` a tile of x."""
-    plane, counts = context.call.plane, (context.sizes["P"], context.sizes["Q"])
+    op, plane, counts = context.op, context.call.plane, (context.sizes["P"], context.sizes["Q"])
     axes = []
     for index in (0, 1):
-        size, stride, padding = context.op.window[index::2]
+        size, stride, padding = op.window[index::2]
         taps, overlap = min(size, plane[index]), min(cdiv(size, stride), counts[index])
         axes.append(Axis(size, stride, magic_number(stride), padding, taps, overlap))
+    down, across = axes
     tiling, pooled = elementwise(context, 1), elementwise(context, 1, counts)
-    if not over_x:
-        tiling = tiling._replace(ROWS=pooled.ROWS, COLUMNS=pooled.COLUMNS, PLANES=1)
-    return Launch(
-        kernel,
-        context.batch * (tiling if over_x else pooled).programs,
-        **arguments,
-        x_ptr=Buffer("x"),
-        down=axes[0],
-        across=axes[1],
-        temperature=temperature(context.op.tau),
-        tiling=tiling._replace(DY_IS_STRIDED=False),
-        pooled=pooled,
-    )
-
-
-def forward(context: Context, y: Buffer) -> list[Independent]:
+    tiles = tiling if over_x else pooled
+    tiling = tiling._replace(ROWS=tiles.ROWS, COLUMNS=tiles.COLUMNS, DY_IS_STRIDED=False)
     # The bound on τ·ln(ties) that allows the plain maximum is for nine of them.
-    hard_max = context.call.hard_max and context.op.window[0] * context.op.window[1] <= 9
-    return [[_launch(context, smooth_max_pool_forward, y_ptr=y, HARD_MAX=hard_max)]]
+    hard_max = context.call.hard_max and down.size * across.size <= 9
+    windows = Windows(down, across, temperature(op.tau), pooled, hard_max)
+    programs = context.batch * tiles.programs
+    return context.launch(kernel, programs, windows=windows, tiling=tiling, **arguments)
+
+
+def forward(context: Context) -> list[Independent]:
+    return [[_launch(context, smooth_max_pool_forward, over_x=False)]]
 
 
 def backward(context: Context) -> list[Independent]:
-    windows = context.batch * context.channels * context.sizes["P"] * context.sizes["Q"]
-    room = {"peak_ptr": context.scratch(windows), "weight_ptr": context.scratch(windows)}
+    count = context.batch * context.channels * context.sizes["P"] * context.sizes["Q"]
+    room = context.scratch(count), context.scratch(count)
     return [
-        [_launch(context, smooth_max_pool_normalise, False, **room, dy_ptr=Buffer("dy"))],
-        [_launch(context, smooth_max_pool_backward, True, **room, dx_ptr=Buffer("dx"))],
+        [_launch(context, smooth_max_pool_normalise, over_x=False, room=room)],
+        [_launch(context, smooth_max_pool_backward, over_x=True, room=room)],
     ]

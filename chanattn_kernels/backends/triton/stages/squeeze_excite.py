@@ -59,7 +59,7 @@ def squeeze_excite_hidden_backward(
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
     def layer(number: int, source: Vector, result: Buffer, activation: str, saved: str) -> Launch:
         matmul, bias = matmul_with(context, f"w{number}"), context.input(f"b{number}")
-        return Launch(
+        return context.launch(
             squeeze_excite_layer,
             matmul.programs,
             result_ptr=result,
@@ -92,13 +92,11 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
     if not (dz or context.gradient("w1") or context.gradient("b1")):
         return [first]
     matmul, dhidden = matmul_with(context, "w2", True), Vector(context.scratch(batch * width))
-    to_hidden = Launch(
+    to_hidden = context.launch(
         squeeze_excite_hidden_backward,
         matmul.programs,
         dhidden_logit_ptr=dhidden.pointer,
         dlogit=dlogit,
-        w2_ptr=Buffer("w2"),
-        hidden_logit_ptr=context.saved("hidden_logit"),
         matmul=matmul,
         ACTIVATION=context.op.act,
         IS_CLIPPED=context.op.act in CLIPPED,
