@@ -80,3 +80,13 @@ def write_classes(folder, names=("cats", "dogs"), count=5):
             pixels = _pixels(9 + index, 20 - index, 3, seed=label * count + index)
             Image.fromarray(pixels).save(folder / name / f"{index}.png")
     return folder
+
+
+def write_stripes(folder):
+    """8×8 images that depend on no random generator, and on no resampling at that size."""
+    for label, name in enumerate(("across", "down")):
+        (folder / name).mkdir(parents=True)
+        for index in range(11):
+            pixels = (np.indices((8, 8, 3))[label] * 29 + np.arange(3) * 7 * index) % 256
+            Image.fromarray(pixels.astype(np.uint8)).save(folder / name / f"{index}.png")
+    return folder
