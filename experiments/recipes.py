@@ -21,6 +21,13 @@ class Recipe:
     conv_l2: float = 0.0  # The loss gains this times the sum of the squared convolution weights.
     train_images: int | None = None  # None takes them all.
     test_images: int | None = None
+    # For a folder of images. None infers each from the folder.
+    test_data: str | None = None
+    top_level_classes: bool | None = None
+    bit_depth: int | None = None
+
+
+FOLDER_OPTIONS = ("test_data", "top_level_classes", "bit_depth")
 
 
 # At 390 steps an epoch, these shares are the paper's steps 390 and 21,450.

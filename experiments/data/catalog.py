@@ -8,7 +8,7 @@ import torch
 from torchvision.datasets import CIFAR10, CIFAR100
 
 from ..errors import ExperimentError
-from ..recipes import Recipe
+from ..recipes import FOLDER_OPTIONS, Recipe
 from .fashion import fashion_mnist
 from .folder import load_folder
 from .splits import Data, LabelledImages, at_most, labelled_data
@@ -57,6 +57,10 @@ def load_data(recipe: Recipe, root: Path, task: str) -> Data:
         raise ExperimentError(
             f"--data must be a folder of images or one of {', '.join(DATA_SETS)}; got {folder}"
         )
+    for option in FOLDER_OPTIONS:
+        if recipe.data in DATA_SETS and getattr(recipe, option) is not None:
+            flag = option.replace("_", "-")
+            raise ExperimentError(f"--{flag} is for a folder of images; --data is {recipe.data}")
     purpose, load = DATA_SETS.get(recipe.data, ("classification", load_folder))
     if purpose != task:
         raise ExperimentError(f"{recipe.data} is for {purpose}, but the network does {task}")

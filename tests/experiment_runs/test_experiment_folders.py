@@ -1,25 +1,21 @@
 """A user's own images, as people save them."""
 
-from dataclasses import replace
+import sys
+from unicodedata import normalize
 
 import numpy as np
 import pytest
 import torch
 from PIL import ExifTags, Image
 
-from experiments.data.folder import load_folder
 from experiments.data.images import read_square
 from experiments.errors import ExperimentError
-from experiments.recipes import RECIPES
 
+from .loading import load
 from .tiny_data import write_classes
 
 GREYS = np.repeat(np.arange(0, 256, 17, dtype=np.uint8)[:, None], 16, axis=1)  # Dark at the top.
 PICTURE = Image.fromarray(GREYS)
-
-
-def load(folder):
-    return load_folder(folder, replace(RECIPES["short"], image_size=8))
 
 
 def assert_shows_the_picture(path, tolerance=0):
@@ -80,37 +76,28 @@ def test_clutter_is_left_out(tmp_path, capsys):
     assert "skipped 1 file(s)" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize(("train", "test"), [("train", "val"), ("Train", "Test")])
-def test_a_test_folder_keeps_the_training_labels(train, test, tmp_path):
-    write_classes(tmp_path / train)
-    write_classes(tmp_path / test, ["dogs"], 2)
+@pytest.mark.parametrize("name", ["clip.mp4", "clip.mpg", "clip.MPEG", "features.h5", "plan.eps"])
+def test_a_stray_file_changes_nothing(name, tmp_path, capsys):
+    clean = load(write_classes(tmp_path))
+    (tmp_path / "cats" / name).write_bytes(b"\x00\x00\x01\xb3" + bytes(range(1, 99)))
+    assert load(tmp_path).checksum == clean.checksum
+    assert name in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("first", "second"), [("NFC", "NFD"), ("NFD", "NFC")])
+def test_a_class_name_may_come_in_two_unicode_forms(first, second, tmp_path):
+    for split, form in (("train", first), ("val", second)):
+        write_classes(tmp_path / split, [normalize(form, "café"), "tea"], 1)
     data = load(tmp_path)
-    assert (len(data.train), data.test.labels) == (10, [1, 1])
+    assert (data.classes, data.test.labels) == ([normalize("NFC", "café"), "tea"], [0, 1])
 
 
-@pytest.mark.parametrize(
-    ("folders", "classes"),
-    [(["bus", "train"], ["bus", "train"]), (["train/a", "train/b", "new"], ["a", "b"])],
-)
-def test_train_may_be_a_class_or_the_only_split(folders, classes, tmp_path):
-    assert load(write_classes(tmp_path, folders)).classes == classes
-
-
-@pytest.mark.parametrize(
-    ("folders", "count", "message"),
-    [
-        (["cats"], 2, "two or more classes"),
-        (["cats", "dogs"], 0, "cats holds no images"),
-        (["cats", "dogs"], 1, "cats has one image"),
-        (["train/a", "train/b", "val/B"], 1, r"\['B'\]"),
-        (["train/a", "train/b", "test"], 1, "have no labels"),
-        (["training/a", "training/b", "val/a", "val/b"], 1, "needs a folder named train"),
-        (["train", "test"], 2, "with a folder for each class"),
-    ],
-)
-def test_a_wrong_layout_is_explained(folders, count, message, tmp_path):
-    with pytest.raises(ExperimentError, match=message):
-        load(write_classes(tmp_path, folders, count))
+@pytest.mark.skipif(sys.platform == "darwin", reason="the two forms name one folder")
+def test_two_forms_side_by_side_are_one_class(tmp_path):
+    data = load(
+        write_classes(tmp_path, [normalize("NFC", "café"), normalize("NFD", "café"), "tea"])
+    )
+    assert data.train.labels == [0] * 8 + [1] * 4
 
 
 @pytest.mark.parametrize("length", [0, 100])
