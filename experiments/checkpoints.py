@@ -1,26 +1,26 @@
 """Checkpoints: written atomically, and resumed only by the run that wrote them."""
 
-import os
+import io
 import pickle
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from .data.tree import composed
+from .divergence import all_finite
 from .errors import ExperimentError
+from .writing import write_whole
 
 FORMAT_VERSION = 1
 _REMEDY = "Choose another --out, or delete the checkpoint to start again."
 
 
 def save(path: Path, state: dict[str, Any]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_suffix(".partial")
-    with partial.open("wb") as file:
-        torch.save({"format_version": FORMAT_VERSION, **state}, file)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    # Through memory, since torch.save turns a full disk into an error that names no cause.
+    content = io.BytesIO()
+    torch.save({"format_version": FORMAT_VERSION, **state}, content)
+    write_whole({path: content.getvalue()})
 
 
 def load(path: Path, settings: dict[str, Any]) -> dict[str, Any] | None:
@@ -36,11 +36,15 @@ def load(path: Path, settings: dict[str, Any]) -> dict[str, Any] | None:
         raise ExperimentError(
             f"{path} has format version {version}; this code reads {FORMAT_VERSION}. {_REMEDY}"
         )
+    # Version 0.1.0 stored class names in either Unicode form.
+    saved = state["settings"] | {"classes": list(map(composed, state["settings"]["classes"]))}
     changes = [
-        f"{name} was {state['settings'].get(name)!r} and is now {value!r}"
+        f"{name} was {saved.get(name)!r} and is now {value!r}"
         for name, value in settings.items()
-        if state["settings"].get(name) != value
+        if saved.get(name) != value
     ]
     if changes:
         raise ExperimentError(f"{path} has other settings: {'; '.join(changes)}. {_REMEDY}")
+    if not all_finite(state["model"].values()):
+        raise ExperimentError(f"{path} has NaN or infinite weights: its run diverged. {_REMEDY}")
     return state

@@ -10,8 +10,7 @@ import torch
 
 from chanattn_kernels import backend_for, use_backend
 
-from . import processes
-from .arguments import build_parser
+from . import arguments, processes
 from .errors import ExperimentError
 from .planning import plan_run
 from .recipes import Recipe
@@ -21,7 +20,7 @@ from .training import summary, train
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    args = build_parser().parse_args(argv)
+    args = arguments.parse(argv)
     try:
         if args.device == "cuda" and not torch.cuda.is_available():
             raise ExperimentError("--device is cuda, but PyTorch finds no GPU")
@@ -30,6 +29,12 @@ def main(argv: Sequence[str] | None = None) -> None:
             _run_command(args, _machine(args, device))
     except (ExperimentError, OSError) as error:
         sys.exit(f"error: {error}")
+    except (MemoryError, RuntimeError) as error:
+        # PyTorch's CPU allocator raises a plain RuntimeError.
+        on_cpu = "DefaultCPUAllocator" in str(error)
+        if not (on_cpu or isinstance(error, MemoryError | torch.OutOfMemoryError)):
+            raise
+        sys.exit(f"error: out of memory; lower --image-size or --batch-size. {error}")
 
 
 def _run_command(args: argparse.Namespace, machine: Machine) -> None:

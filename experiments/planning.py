@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-from .errors import ExperimentError
 from .networks import NETWORKS
 from .recipes import RECIPES
 from .settings import Attention, Run
@@ -22,7 +21,4 @@ def plan_run(
     recipe = RECIPES[recipe_name]
     if changes.get("data", recipe.data) != recipe.data:
         recipe = replace(recipe, train_images=None)  # That limit was meant for the recipe's data.
-    recipe = replace(recipe, **changes)
-    if recipe.image_size < 4:
-        raise ExperimentError(f"--image-size must be at least 4; got {recipe.image_size}")
-    return Run(network, attention, recipe_name, recipe, backend, seed)
+    return Run(network, attention, recipe_name, replace(recipe, **changes), backend, seed)

@@ -9,6 +9,8 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
+from .errors import ExperimentError
+
 T = TypeVar("T")
 
 
@@ -50,8 +52,20 @@ def gather(items: list[T]) -> list[T]:
 
 
 def from_first(compute: Callable[[], T]) -> T:
-    """Only the first process computes, so machines need not share the folder of results."""
-    return gather([compute()] if rank() == 0 else [])[0]
+    """Only the first process computes, so machines need not share the folder of results.
+
+    An `ExperimentError` there stops the others too, with the same message.
+    """
+    outcomes: list[T | ExperimentError] = []
+    if rank() == 0:
+        try:
+            outcomes.append(compute())
+        except ExperimentError as error:
+            outcomes.append(error)
+    (outcome,) = gather(outcomes)
+    if isinstance(outcome, ExperimentError):
+        raise outcome
+    return outcome
 
 
 @contextlib.contextmanager

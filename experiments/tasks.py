@@ -24,6 +24,8 @@ METRICS = {
 class Task(Protocol):
     """Images are a batch with values in [0, 1]; targets are a list, as the data set gives them."""
 
+    output_layer: str  # The submodule whose outputs predictions are made from.
+
     def loss(self, model: nn.Module, images: Tensor, targets: list[Any]) -> Tensor: ...
 
     def predict(self, model: nn.Module, images: Tensor) -> list[Any]:
@@ -34,6 +36,8 @@ class Task(Protocol):
 
 
 class Classification:
+    output_layer = ""
+
     def loss(self, model: nn.Module, images: Tensor, targets: list[int]) -> Tensor:
         labels = torch.tensor(targets).to(images.device, non_blocking=True)
         return F.cross_entropy(self._logits(model, images), labels)
@@ -55,6 +59,8 @@ Objects = dict[str, list[Any]]  # "boxes" (x1, y1, x2, y2), "labels", and "score
 
 
 class Detection:
+    output_layer = "head"
+
     def loss(self, model: nn.Module, images: Tensor, targets: list[Objects]) -> Tensor:
         truth = [
             {

@@ -10,11 +10,12 @@ from tqdm import tqdm
 
 from chanattn_kernels import use_backend
 
-from . import checkpoints, environment, processes
+from . import checkpoints, divergence, environment, processes
 from .data import Data, load_data
 from .data.batches import derived_seed, evaluation_batches, training_batches
 from .networks import NETWORKS, build_network
 from .optimization import build_optimizer, learning_rate
+from .recipes import FOLDER_OPTIONS
 from .settings import Machine, Run
 from .tasks import TASKS, Task
 
@@ -52,9 +53,11 @@ def train(run: Run, machine: Machine) -> dict[str, Any]:
         with use_backend(run.backend):
             record = trainer.train_epoch(epoch) | trainer.evaluate()
         result["history"].append(record)
-        if processes.rank() == 0:
-            state = {name: part.state_dict() for name, part in trainer.stateful.items()}
-            checkpoints.save(path, {"settings": settings, "result": result, **state})
+        processes.from_first(
+            lambda: checkpoints.save(
+                path, {"settings": settings, "result": result} | trainer.state()
+            )
+        )
         processes.say(f"epoch {epoch}/{run.recipe.epochs}: {summary(record)}")
     return result
 
@@ -68,7 +71,8 @@ def _deciding_settings(run: Run, machine: Machine, data: Data) -> dict[str, Any]
     return {
         "network": run.network,
         **asdict(run.attention),
-        **asdict(run.recipe),
+        # The checksum covers what the options for folders change.
+        **{name: value for name, value in asdict(run.recipe).items() if name not in FOLDER_OPTIONS},
         "data": data.name,  # Not its path: a folder may move.
         "classes": data.classes,
         "data_checksum": data.checksum,
@@ -98,6 +102,9 @@ class _Trainer:
             "scaler": self.scaler,
         }
 
+    def state(self) -> dict[str, Any]:
+        return {name: part.state_dict() for name, part in self.stateful.items()}
+
     def train_epoch(self, epoch: int) -> dict[str, float]:
         recipe = self.run.recipe
         # Every draw follows from the epoch's number, so a checkpoint needs no generator state.
@@ -105,16 +112,19 @@ class _Trainer:
         batches = training_batches(self.data.train, recipe.batch_size, seed, self.machine)
         torch.manual_seed(derived_seed(seed, processes.rank()))
         self.parallel_model.train()
-        total = torch.zeros((), device=self.machine.device)
+        losses = torch.zeros(len(batches), device=self.machine.device)
         start = time.perf_counter()
         bar = _progress(batches, f"epoch {epoch}/{recipe.epochs}")
         for step, (images, targets) in enumerate(bar, 1):
             rate = learning_rate(recipe, (epoch - 1) * len(batches) + step, len(batches))
-            total += self._step(images, targets, rate)
+            losses[step - 1] = self._step(images, targets, rate)
             if step % _STEPS_PER_SHOWN_LOSS == 0:
-                bar.set_postfix(loss=total.item() / step, refresh=False)
-        loss = sum(processes.gather([total.item()])) / (processes.count() * len(batches))
-        return {"loss": loss, "seconds": time.perf_counter() - start}
+                bar.set_postfix(loss=losses[:step].nanmean().item(), refresh=False)
+        loss = divergence.mean_loss(losses.tolist(), self.scaler.is_enabled())
+        seconds = time.perf_counter() - start
+        weights = self.model.state_dict().values()
+        divergence.require_finite(divergence.all_finite(weights), "the weights")
+        return {"loss": loss, "seconds": seconds}
 
     def _step(self, images: Tensor, targets: list[Any], rate: float) -> Tensor:
         for group in self.optimizer.param_groups:
@@ -133,10 +143,11 @@ class _Trainer:
         self.model.eval()
         pairs: list[tuple[Any, Any]] = []
         batches = evaluation_batches(self.data.test, self.run.recipe.batch_size, self.machine)
-        for images, targets in _progress(batches, "testing"):
-            with self.machine.autocast():
-                predictions = self.task.predict(self.model, self._on_device(images))
-            pairs += zip(predictions, targets, strict=True)
+        with divergence.requiring_finite_outputs(self.model.get_submodule(self.task.output_layer)):
+            for images, targets in _progress(batches, "testing"):
+                with self.machine.autocast():
+                    predictions = self.task.predict(self.model, self._on_device(images))
+                pairs += zip(predictions, targets, strict=True)
         pairs = processes.gather(pairs)
         return processes.from_first(lambda: self.task.score(pairs))
 

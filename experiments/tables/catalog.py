@@ -1,6 +1,6 @@
 """The tables, with the figures that the papers print."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..settings import Attention
 
@@ -18,10 +18,16 @@ class Row:
 
 @dataclass(frozen=True)
 class Table:
-    title: str
+    title: str  # Any source comes first, before a colon.
     metrics: tuple[str, ...]
     rows: tuple[Row, ...]
     seeds: tuple[int, ...] = (0,)
+
+    def on_other_data(self, name: str) -> "Table":
+        """Without the paper's figures and its name, which belong to the paper's data."""
+        subject = self.title.rpartition(": ")[2]
+        rows = tuple(replace(row, paper=()) for row in self.rows)
+        return replace(self, title=f"{name}: {subject}", rows=rows)
 
 
 def _blocks(network: str, **figures: tuple[float, ...]) -> tuple[Row, ...]:

@@ -1,6 +1,6 @@
 """The plot of a table's learning curves."""
 
-from pathlib import Path
+import io
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -10,13 +10,13 @@ from .catalog import Table
 from .outcome import Outcome
 
 
-def plot_curves(table: Table, outcomes: list[Outcome], path: Path) -> None:
-    """For each network, the training loss beside the table's first metric."""
+def plot_curves(table: Table, outcomes: list[Outcome]) -> bytes:
+    """For each network, the training loss beside the table's first metric, as a PNG file."""
     networks = list(dict.fromkeys(outcome.row.network for outcome in outcomes))
     blocks = list(dict.fromkeys(outcome.block for outcome in outcomes))
     quantities = {"loss": "Training loss", table.metrics[0]: METRICS[table.metrics[0]]}
     figure = Figure(figsize=(10, 4 * len(networks)), layout="constrained")
-    figure.suptitle(table.title)
+    figure.suptitle(table.title, parse_math=False)
     for network, panels in zip(
         networks, figure.subplots(len(networks), 2, squeeze=False), strict=True
     ):
@@ -33,4 +33,6 @@ def plot_curves(table: Table, outcomes: list[Outcome], path: Path) -> None:
             axes.set(title=network, xlabel="Epoch", ylabel=label)
             axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         panels[0].legend(fontsize="small")
-    figure.savefig(path, dpi=120)
+    content = io.BytesIO()
+    figure.savefig(content, format="png", dpi=120)
+    return content.getvalue()

@@ -3,13 +3,17 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from .. import processes
+from ..networks import NETWORKS
 from ..planning import plan_run
+from ..recipes import RECIPES
 from ..settings import Machine
 from ..training import train
-from .catalog import TABLES
+from ..writing import write_whole
+from .catalog import TABLES, Table
 from .curves import plot_curves
 from .outcome import Outcome
 from .report import markdown_table, verdicts
@@ -19,7 +23,7 @@ def run_table(
     name: str, seeds: Sequence[int] | None, backend: str, changes: dict[str, Any], machine: Machine
 ) -> None:
     """`changes` replace fields of every run's recipe. Finished runs are not trained again."""
-    table = TABLES[name]
+    table = _for_data(TABLES[name], changes.get("data"))
     seeds = list(dict.fromkeys(seeds or table.seeds))
     outcomes = [
         Outcome(row, "reference" if row.on_reference else backend, []) for row in table.rows
@@ -55,10 +59,23 @@ def run_table(
         "rows": [_row_record(outcome, table.metrics) for outcome in outcomes],
     }
     stem = machine.out / name
-    stem.with_suffix(".md").write_text(report, encoding="utf-8")
-    stem.with_suffix(".json").write_text(json.dumps(record, indent=1) + "\n", encoding="utf-8")
-    plot_curves(table, outcomes, stem.with_suffix(".png"))
+    write_whole(
+        {
+            stem.with_suffix(".md"): report.encode(errors="replace"),
+            stem.with_suffix(".json"): f"{json.dumps(record, indent=1)}\n".encode(),
+            stem.with_suffix(".png"): plot_curves(table, outcomes),
+        }
+    )
     print(f"\n{report}\nWrote {stem}.md, .json and .png")
+
+
+def _for_data(table: Table, data: str | None) -> Table:
+    row = table.rows[0]
+    own = RECIPES[row.recipe or NETWORKS[row.network].recipe].data
+    # voc-all is the other reading of the paper's own training set.
+    if data is None or data == own or (own, data) == ("voc", "voc-all"):
+        return table
+    return table.on_other_data(Path(data).expanduser().resolve().name)
 
 
 def _environments(outcomes: list[Outcome]) -> list[dict[str, Any]]:

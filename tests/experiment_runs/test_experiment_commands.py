@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from matplotlib.figure import Figure
 from PIL import Image
 
 from experiments.settings import Attention
@@ -10,6 +11,8 @@ from experiments.tables import TABLES
 from experiments.tables.catalog import Row
 from experiments.tables.outcome import Outcome
 from experiments.tables.report import markdown_table, verdicts
+
+from .tiny_data import write_classes
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
@@ -33,7 +36,19 @@ def test_learns_in_every_precision(precision, command, checkpoint):
         ("tiny-cnn se --image-size 2", "at least 4"),
         ("tiny-cnn se --epochs 0", "--epochs: must be at least 1"),
         ("tiny-cnn se --learning-rate nan", "must be positive"),
-        ("tiny-cnn se --seed -1", "--seed: must be from 0"),
+        ("tiny-cnn se --seed -1", "--seed: must be at least 0"),
+        ("tiny-cnn se --learning-rate 1e39", "at most 1e+30"),
+        ("tiny-cnn se --image-size 1000000000", "at most 8192"),
+        ("tiny-cnn se --workers 1000000", "at most 512"),
+        ("tiny-cnn se --bit-depth 17", "at most 16"),
+        ("tiny-cnn se --test-data other", "--test-data is for a folder of images"),
+        *(
+            (f"tiny-cnn meca --{option} {10**30}", f"--{option}: must be at least 1 and at most")
+            for option in (
+                *("epochs", "batch-size", "train-images", "test-images"),
+                *("reduction", "group-width"),
+            )
+        ),
     ],
 )
 def test_bad_options_are_explained(line, message, command, capsys):
@@ -55,6 +70,28 @@ def test_a_table_is_printed_beside_the_papers_figures(command, tmp_path):
     assert "Changed from the table's recipe: batch_size 2, epochs 1" in report
     with Image.open(tmp_path / "runs/li-2.png") as plot:
         assert plot.format == "PNG"
+
+
+def test_a_table_takes_a_limited_number_of_seeds(command, capsys):
+    with pytest.raises(SystemExit):
+        command("table li-2 --seeds", *range(1001))
+    assert "at most 1000 seeds" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("data", ["cifar10", "cifar100", "pets"])
+def test_the_papers_figures_stay_with_the_papers_data(data, command, tmp_path, monkeypatch):
+    titles = []
+    monkeypatch.setattr(Figure, "suptitle", lambda figure, title, **_: titles.append(title))
+    source = write_classes(tmp_path / data) if data == "pets" else data
+    line = "table li-2 --seeds 0 --epochs 1 --batch-size 2 --train-images 2 --image-size 4 --data"
+    report = command(line, source).split("##")[1]
+    is_papers = data == "cifar10"
+    assert titles == ["Li, Table II: plain-cnn" if is_papers else f"{data}: plain-cnn"]
+    assert report.startswith(f" {titles[0]}\n")
+    assert (", paper" in report) == ("| 84.5 " in report) == is_papers
+    record = json.loads((tmp_path / "runs/li-2.json").read_text())
+    assert record["recipes"]["li"]["data"] == str(source)
+    assert "84.5" not in str(record["rows"])
 
 
 def test_the_fashion_mnist_table_skips_finished_runs(command, tmp_path):

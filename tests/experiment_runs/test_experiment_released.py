@@ -36,6 +36,25 @@ def test_it_opens_whole():
     assert len(state["optimizer"]["state"]) == len(list(model.parameters()))
 
 
+def test_a_run_that_had_diverged_reports_no_accuracy(stored, command, checkpoint, tmp_path):
+    state = checkpoint()
+    state["model"]["5.bias"][0] = torch.nan
+    state["result"]["history"] *= 2
+    torch.save(state, stored)
+    with pytest.raises(SystemExit, match="NaN or infinite weights"):
+        command(LINE, write_stripes(tmp_path / "stripes"))
+
+
+def test_decomposed_class_names_resume(stored, command, checkpoint, tmp_path):
+    # Composed, the first name would sort after the second.
+    state = checkpoint()
+    state["settings"]["classes"][0] = name = "a\u0301cross"
+    torch.save(state, stored)
+    folder = write_stripes(tmp_path / "stripes")
+    (folder / "across").rename(folder / name)
+    assert "resuming after epoch 1" in command(LINE, folder)
+
+
 def test_it_resumes_to_the_released_result(stored, command, checkpoint, tmp_path):
     first = checkpoint()["result"]["history"][0]
     assert "resuming after epoch 1" in command(LINE, write_stripes(tmp_path / "stripes"))

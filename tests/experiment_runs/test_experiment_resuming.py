@@ -1,17 +1,13 @@
 """Seeds, checkpoints, a killed run and a run of two processes."""
 
-import os
-import socket
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
 
-from experiments import checkpoints
+from .launching import REPOSITORY, needs_loopback, torchrun
 
-REPOSITORY = Path(__file__).parents[2]
 SHORT = "train tiny-cnn se --epochs 1 --batch-size 16"
 
 
@@ -48,23 +44,12 @@ def test_the_seed_decides_a_run_and_the_loader_processes_do_not(command, checkpo
     assert not checkpoint()["model"]["0.1.w1"].equal(checkpoint("reseeded")["model"]["0.1.w1"])
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+@needs_loopback
 def test_two_processes_under_torchrun(arguments, command, checkpoint):
-    with socket.create_server(("127.0.0.1", 0)) as unused:
-        port = unused.getsockname()[1]
     line = "train tiny-cnn meca --epochs 6 --batch-size 8 --test-images 31"
-    launcher = (
-        f"torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    )
-    printed = subprocess.run(
-        [sys.executable, "-m", *launcher.split(), "-m", "experiments", *arguments(line)],
-        cwd=REPOSITORY,
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo"},
-        stdout=subprocess.PIPE,
-        text=True,
-        timeout=300,
-        check=True,
-    ).stdout
+    finished = torchrun("-m", "experiments", *arguments(line))
+    assert finished.returncode == 0, finished.stderr
+    printed = finished.stdout
     assert printed.count("result:") == 1
     state = checkpoint()
     assert state["model"]["0.0.1.num_batches_tracked"] == 6 * 4
@@ -87,19 +72,6 @@ def test_other_settings_neither_resume_nor_overwrite(option, message, command, t
     with pytest.raises(SystemExit, match=message):
         command(f"{SHORT} {option}")
     assert path.read_bytes() == before
-
-
-def test_an_interrupted_write_leaves_the_last_checkpoint(tmp_path, monkeypatch):
-    def fill_the_disk(state, file):
-        file.write(b"half")
-        raise OSError("no space")
-
-    path = tmp_path / "checkpoint.pt"
-    checkpoints.save(path, {"epoch": 1})
-    monkeypatch.setattr(torch, "save", fill_the_disk)
-    with pytest.raises(OSError, match="no space"):
-        checkpoints.save(path, {"epoch": 2})
-    assert checkpoints.load(path, {}) == {"format_version": 1, "epoch": 1}
 
 
 @pytest.mark.parametrize(
