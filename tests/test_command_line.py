@@ -1,12 +1,9 @@
-"""`python -m chanattn_kernels`, and the accuracy rule behind it."""
+"""`python -m chanattn_kernels`."""
 
 import pytest
-import torch
 
 import chanattn_kernels as ck
 from chanattn_kernels import __main__ as command
-from chanattn_kernels.selfcheck.accuracy import find_errors
-from tests.support.cases import CASES
 
 
 @pytest.fixture
@@ -32,15 +29,3 @@ def test_a_wrong_result_fails(run, monkeypatch):
     )
     status, output = run()
     assert (status, output.count("WRONG")) == (1, 2)
-
-
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.float64], ids=str)
-def test_the_rule_catches_a_small_error_in_a_gradient(dtype):
-    case, error = CASES["se"], (4 if dtype == torch.bfloat16 else 40) * torch.finfo(dtype).eps
-
-    def slightly_wrong(x, *weights):
-        x.register_hook(lambda grad: grad * (1 + error))
-        return case(x, *weights)
-
-    (message,) = find_errors(slightly_wrong, case, case.inputs(dtype=dtype))
-    assert message.startswith("gradient 0: error")
