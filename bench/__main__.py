@@ -1,4 +1,4 @@
-"""Times the library beside its peers, writes the figures to a file, and reports them."""
+"""Times the library beside its baselines, writes the figures to a file, and reports them."""
 
 import argparse
 import functools
@@ -47,7 +47,7 @@ def _run_set(options: argparse.Namespace) -> Iterator[results.Row]:
     trials = [
         t for t in SETS[options.set](options.seed, options.device) if t.subject in options.only
     ]
-    _compile_ahead([trial for trial in trials if trial.all_peers], options.device, options.jobs)
+    _compile_ahead([trial for trial in trials if trial.all_baselines], options.device, options.jobs)
     end = time.monotonic() + options.seconds
     for trial in tqdm(trials, desc="timing"):
         yield Contest(trial, options.device).run()

@@ -41,7 +41,7 @@ class Case(NamedTuple):
     def label(self) -> str:
         return f"{'×'.join(map(str, self.size))} {self.layout} {self.dtype}"
 
-    def random_map(self, device: torch.device) -> Tensor:
+    def random_feature_map(self, device: torch.device) -> Tensor:
         """Values as they come out of a SiLU, which is what most attention blocks get."""
         memory = torch.channels_last if self.layout == "nhwc" else torch.contiguous_format
         x = torch.empty(self.size, device=device, memory_format=memory).normal_()

@@ -106,7 +106,7 @@ def check(build: Builder) -> Result:
             fan_in = weight.shape[1:].numel()
             nn.init.uniform_(weight, 0.1 / fan_in, 0.5 / fan_in)
     x = torch.randn(3, *_input_size(model), dtype=torch.float64, requires_grad=True)
-    with mock.patch.object(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0):  # These maps are tiny.
+    with mock.patch.object(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0):  # These feature maps are tiny.
         found = list(_step(model, x, report))
     ck.restore(model)
     pairs = zip(found, _step(model, x, report), strict=True)

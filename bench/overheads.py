@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 import chanattn_kernels as ck
-from chanattn_kernels.selfcheck import peers, timing
+from chanattn_kernels.selfcheck import baselines, timing
 
 from .results import Row
 
@@ -47,7 +47,7 @@ def _python_time(module: torch.nn.Module) -> Row:
     weights, grad = list(module.parameters()), torch.randn_like(x)
     forms: dict[str, Any] = {
         "ours": module,
-        "eager": peers.plain_form(module),
+        "eager": baselines.plain_form(module),
         "one operator": lambda x: x * 2,
     }
     steps = {

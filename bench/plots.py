@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from .report import PLAIN_PEERS, ratio
+from .report import PLAIN_BASELINES, ratio
 from .results import Results
 
 
@@ -14,7 +14,7 @@ def draw(results: Results, folder: Path) -> None:
     device = results.about["device"]
     _by_shape(
         results,
-        PLAIN_PEERS,
+        PLAIN_BASELINES,
         "speed-up over the fastest of eager PyTorch, torch.compile, torchvision and timm",
         (1, 2, 3, 5, 10, 20),
     ).savefig(folder / f"speedup-{device}.png")
@@ -27,7 +27,7 @@ def draw(results: Results, folder: Path) -> None:
 
 
 def _by_shape(
-    results: Results, peers: tuple[str, ...], label: str, ticks: tuple[float, ...]
+    results: Results, baselines: tuple[str, ...], label: str, ticks: tuple[float, ...]
 ) -> Figure:
     rows = sorted(results.rows, key=lambda row: row["bytes"])
     labels = list(dict.fromkeys(row["case"] for row in rows))
@@ -37,7 +37,7 @@ def _by_shape(
         dict.fromkeys(row["subject"] for row in rows), "osD^v*", strict=False
     ):
         mine = [row for row in rows if row["subject"] == subject]
-        values = [ratio(row, peers) or float("nan") for row in mine]
+        values = [ratio(row, baselines) or float("nan") for row in mine]
         axes.plot(
             values, [labels.index(row["case"]) for row in mine], marker, markersize=5, label=subject
         )

@@ -5,24 +5,24 @@ from collections.abc import Callable, Iterable, Sequence
 
 from .results import Results, Row
 
-PLAIN_PEERS = ("eager", "compiled", "torchvision", "timm")
-LARGE_BYTES = 32 << 20  # A map of this size does not stay in cache from one call to the next.
+PLAIN_BASELINES = ("eager", "compiled", "torchvision", "timm")
+LARGE_BYTES = 32 << 20  # A feature map of this size does not stay in cache between calls.
 WORST_SHOWN = 8
 
 
-def ratio(row: Row, peers: Sequence[str], ours: str = "ours") -> float | None:
-    """The time of the fastest of `peers` over ours, or None if the row has none of them."""
+def ratio(row: Row, baselines: Sequence[str], ours: str = "ours") -> float | None:
+    """The time of the fastest of `baselines` over ours, or None if the row has none of them."""
     times = row["microseconds"]
-    found = [times[peer] for peer in peers if peer in times]
+    found = [times[baseline] for baseline in baselines if baseline in times]
     return min(found) / times[ours] if found and ours in times else None
 
 
-def _if_large(peer: str) -> Callable[[Row], float | None]:
-    return lambda row: ratio(row, [peer]) if row["bytes"] >= LARGE_BYTES else None
+def _if_large(baseline: str) -> Callable[[Row], float | None]:
+    return lambda row: ratio(row, [baseline]) if row["bytes"] >= LARGE_BYTES else None
 
 
 COLUMNS: dict[str, Callable[[Row], float | None]] = {
-    "best PyTorch": lambda row: ratio(row, PLAIN_PEERS),
+    "best PyTorch": lambda row: ratio(row, PLAIN_BASELINES),
     "eager": lambda row: ratio(row, ["eager"]),
     "compiled": lambda row: ratio(row, ["compiled"]),
     "ours compiled, against compiled": lambda row: ratio(row, ["compiled"], "ours compiled"),
@@ -30,8 +30,8 @@ COLUMNS: dict[str, Callable[[Row], float | None]] = {
         row, ["compiled, replayed", "max-autotune, replayed"], "ours, replayed"
     ),
     "ONNX Runtime": lambda row: ratio(row, ["onnxruntime"]),
-    "`copy_`, large maps": _if_large("copy"),
-    "`clone`, large maps": _if_large("clone"),
+    "`copy_`, large feature maps": _if_large("copy"),
+    "`clone`, large feature maps": _if_large("clone"),
 }
 
 
@@ -58,14 +58,14 @@ def worst_cases(rows: list[Row]) -> str:
     lines = []
     for row in sorted(rows, key=_against_best)[:WORST_SHOWN]:
         times = row["microseconds"]
-        peer = min(times.keys() & PLAIN_PEERS, key=times.get)
+        baseline = min(times.keys() & PLAIN_BASELINES, key=times.get)
         lines.append(
             [
                 row["subject"],
                 row["mode"],
                 row["case"],
                 f"{times['ours']:.0f}",
-                f"{times[peer]:.0f} ({peer})",
+                f"{times[baseline]:.0f} ({baseline})",
                 f"{_against_best(row):.2f}×",
             ]
         )
@@ -83,4 +83,4 @@ def report(results: Results) -> str:
 
 
 def _against_best(row: Row) -> float:
-    return ratio(row, PLAIN_PEERS) or 0.0
+    return ratio(row, PLAIN_BASELINES) or 0.0

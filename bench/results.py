@@ -24,10 +24,15 @@ class Results(NamedTuple):
 def write(path: Path, device: torch.device, settings: Row, rows: Iterable[Row]) -> None:
     """Rows go to a file beside `path` as they come, which replaces it only once all are in."""
     commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
-    peers = ("torchvision", "timm", "onnxruntime", *(["triton"] if device.type == "cuda" else []))
+    baselines = (
+        "torchvision",
+        "timm",
+        "onnxruntime",
+        *(["triton"] if device.type == "cuda" else []),
+    )
     about = {
         **machine.describe(device),
-        **{name: metadata.version(name) for name in peers},
+        **{name: metadata.version(name) for name in baselines},
         "commit": commit.stdout.strip() or "unknown",
         "date": datetime.date.today().isoformat(),
         **settings,

@@ -12,7 +12,7 @@ MOST_ELEMENTS = 16 << 20
 
 
 def headline(seed: int, device: torch.device) -> list[Trial]:
-    """The six main subjects on thirty cases, forward plus backward, against all peers."""
+    """The six main subjects on thirty cases, forward plus backward, against all baselines."""
     every = cases.HEADLINE + cases.seeded(seed, 6, device, MOST_ELEMENTS)
     return [
         Trial(name, case, "train", True, device.type == "cuda" and number % 5 == 0)
@@ -27,7 +27,7 @@ def inference(seed: int, device: torch.device) -> list[Trial]:
 
 
 def others(seed: int, device: torch.device) -> list[Trial]:
-    """Every other op and module on a quarter of the headline's fixed cases, against all peers."""
+    """The other ops and modules on a quarter of the fixed headline cases, against all baselines."""
     return [
         Trial(name, case, "train", True)
         for case in cases.HEADLINE[3::6] + cases.HEADLINE[1::16]

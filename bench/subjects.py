@@ -1,4 +1,4 @@
-"""Every public op and module as something to time, with its peers."""
+"""Every public op and module as something to time, with its baselines."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,15 +11,15 @@ from torch import Tensor, nn
 
 import chanattn_kernels as ck
 from chanattn_kernels import functional
-from chanattn_kernels.selfcheck import peers
+from chanattn_kernels.selfcheck import baselines
 
 from .cases import Shape
 
 
 class Subject(NamedTuple):
-    """`takes` lists the inputs: x for the map, z for a vector.
+    """`takes` lists the inputs: x for the feature map, z for a vector.
 
-    `passes` is the least number of reads and writes of the map, forward and backward.
+    `passes` is the least number of reads and writes of the feature map, forward and backward.
     """
 
     build: Callable[[Shape], nn.Module]
@@ -47,7 +47,7 @@ def plain_form(module: nn.Module) -> Callable[..., Tensor]:
     if isinstance(module, Function):
         plain, owner = module.plain, module.owner
         return lambda *inputs: plain(owner, *inputs)
-    return peers.plain_form(module)
+    return baselines.plain_form(module)
 
 
 def library_blocks(module: nn.Module) -> dict[str, nn.Module]:
@@ -79,7 +79,7 @@ def _grouped_linear(shape: Shape) -> nn.Module:
     del owner.omega, owner.w
     return Function(
         lambda m, z: functional.grouped_linear(z, m.theta, shuffle=True),
-        lambda m, z: peers.grouped(z, m.theta).permute(1, 2, 0).flatten(1),
+        lambda m, z: baselines.grouped(z, m.theta).permute(1, 2, 0).flatten(1),
         owner,
     )
 
@@ -89,14 +89,14 @@ def _mixed_encoding_scale(shape: Shape) -> nn.Module:
         lambda m, x, z: functional.mixed_encoding_scale(
             x, z, m.w1, m.w2, m.w3, m.theta, training=m.training
         ),
-        lambda m, x, z: peers.scale(x, peers.mixed_encoding(m, z)),
+        lambda m, x, z: baselines.scale(x, baselines.mixed_encoding(m, z)),
         _mixed(ck.MixedEncoding, shape),
     )
 
 
 def _channel_scale(_: Shape) -> nn.Module:
     return Function(
-        lambda _, x, z: functional.channel_scale(x, z), lambda _, x, z: peers.scale(x, z)
+        lambda _, x, z: functional.channel_scale(x, z), lambda _, x, z: baselines.scale(x, z)
     )
 
 

@@ -27,12 +27,12 @@ class Trial(NamedTuple):
     subject: str
     case: Case
     mode: str
-    all_peers: bool = False
+    all_baselines: bool = False
     max_autotune: bool = False
 
 
 class Contest:
-    """Ours and its peers on the same inputs and weights. Contenders named "ours…" are ours."""
+    """Ours and its baselines on the same inputs and weights. Contenders named "ours…" are ours."""
 
     def __init__(self, trial: Trial, device: torch.device) -> None:
         torch.manual_seed(0)
@@ -50,7 +50,7 @@ class Contest:
             "ours": self.module,
             "eager": subjects.plain_form(self.module),
         }
-        if trial.all_peers:
+        if trial.all_baselines:
             torch.compiler.reset()
             self.functions |= subjects.library_blocks(self.module)
             self.functions["ours compiled"] = _compiled(self.module)
@@ -61,7 +61,7 @@ class Contest:
             )
 
     def check(self) -> None:
-        """Ours by the accuracy rule; the peers only forward, since they break ties differently."""
+        """Ours by the accuracy rule; the baselines only forward, as they treat ties otherwise."""
         few = [t[:CHECKED_SAMPLES].detach().requires_grad_(self.trains) for t in self.inputs[0]]
         was_training = self.module.training
         # A bias before a training BatchNorm has no gradient but rounding noise.
@@ -72,10 +72,10 @@ class Contest:
         self.module.eval()
         with torch.no_grad(), self._autocast():
             ours = self.module(*few).float()
-            # A peer rounds every step to the input's dtype: this catches a wrong formula only.
+            # A baseline rounds every step to the input's dtype: this catches a wrong formula only.
             allowed = math.sqrt(torch.finfo(self.dtype).eps) * ours.norm()
-            for name, peer in self.functions.items():
-                if name not in COMPILED and not (peer(*few) - ours).norm() <= allowed:
+            for name, baseline in self.functions.items():
+                if name not in COMPILED and not (baseline(*few) - ours).norm() <= allowed:
                     errors.append(f"{name} computes something else")
         self.module.train(was_training)
         if errors:
@@ -95,14 +95,14 @@ class Contest:
         """One row of a result file."""
         self.check()
         steps, passes = self.steps(), sum(self.subject.passes[: 1 + self.trains])
-        if self.trial.all_peers and self.device.type == "cuda":
+        if self.trial.all_baselines and self.device.type == "cuda":
             steps |= {f"{name}, replayed": self.replayed(step) for name, step in steps.items()}
-        if self.trial.all_peers and passes:
+        if self.trial.all_baselines and passes:
             target = torch.empty_like(self.inputs[0][0])
-            maps = [inputs[0].detach() for inputs in self.inputs]
-            steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in maps])
-            steps["clone"] = _in_rotation([x.clone for x in maps])
-        if self.trial.all_peers and (self.trial.mode, self.device.type, self.dtype) == (
+            feature_maps = [inputs[0].detach() for inputs in self.inputs]
+            steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in feature_maps])
+            steps["clone"] = _in_rotation([x.clone for x in feature_maps])
+        if self.trial.all_baselines and (self.trial.mode, self.device.type, self.dtype) == (
             "infer",
             "cpu",
             torch.float32,
@@ -126,7 +126,7 @@ class Contest:
         case = self.trial.case
         return [
             (
-                case.random_map(self.device)
+                case.random_feature_map(self.device)
                 if kind == "x"
                 else torch.rand(case.size[:2], device=self.device, dtype=self.dtype)
             ).requires_grad_(self.trains)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from . import ECA, GSACA, MECA, CLocal, SqueezeExcite
-from .selfcheck import accuracy, machine, peers, timing
+from .selfcheck import accuracy, baselines, machine, timing
 
 BLOCKS = (GSACA, MECA, CLocal, SqueezeExcite, ECA)
 LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
@@ -45,7 +45,7 @@ def _milliseconds(module: nn.Module, x: Tensor) -> tuple[float, float]:
     weights, grad = list(module.parameters()), torch.randn_like(x)
     steps = {
         "ours": timing.training_step(module, [x], weights, grad),
-        "eager": timing.training_step(peers.plain_form(module), [x], weights, grad),
+        "eager": timing.training_step(baselines.plain_form(module), [x], weights, grad),
     }
     seconds = timing.time_in_turns(steps, x.device, rounds=3)
     return 1e3 * seconds["ours"], 1e3 * seconds["eager"]

@@ -25,7 +25,7 @@ def test_each_subject_and_its_plain_form_agree_and_run(subject):
     assert [gradient.shape for gradient in ours] == [gradient.shape for gradient in eager]
 
 
-def test_a_peer_that_computes_something_else_is_not_timed(monkeypatch):
+def test_a_baseline_that_computes_something_else_is_not_timed(monkeypatch):
     monkeypatch.setattr(functional, "eca", lambda x, weight, **_: x * weight.sum())
     with pytest.raises(AssertionError, match="eager computes something else"):
         Contest(Trial("ECA", TINY, "train"), CPU).run()

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 import chanattn_kernels as ck
 from chanattn_kernels import functional, reference
 from chanattn_kernels.reference.pooling import DCT_FREQUENCIES
-from chanattn_kernels.selfcheck.peers import plain_form
+from chanattn_kernels.selfcheck.baselines import plain_form
 from tests.support.cases import CASES, MODULES, module_and_input, over
 from tests.support.judge import on_reference
 
