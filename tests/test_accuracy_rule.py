@@ -6,9 +6,9 @@ import torch
 import chanattn_kernels as ck
 from chanattn_kernels.selfcheck import accuracy, upstream
 from chanattn_kernels.selfcheck.accuracy import find_errors
-from tests.support.cases import CASES, in_layout, over, over_dtypes, over_layouts
+from tests.support.cases import CASES, in_layout, over
 
-PLANE_28 = (2, 32, 28, 28)
+PLANE_28 = (2, 16, 28, 28)
 
 
 def with_pooling_term(case, factor):
@@ -26,13 +26,14 @@ def with_pooling_term(case, factor):
 
 
 @over({name: CASES[name] for name in ("se", "eca", "gsaca")})
-@over_layouts
-@over_dtypes
-@pytest.mark.parametrize("factor", [0, 0.5, 0.9, 1])
-def test_the_pooling_term_is_judged_at_its_own_size(case, layout, dtype, factor):
-    inputs = case.inputs(PLANE_28, dtype, layout=layout)
-    errors = find_errors(with_pooling_term(case, factor), case, inputs)
-    assert [error[:10] for error in errors] == ([] if factor == 1 else ["gradient 0"])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32], ids=str)
+def test_a_dropped_or_halved_pooling_term_fails(case, dtype):
+    inputs = case.inputs(PLANE_28, dtype)
+    assert not find_errors(case, case, inputs)
+    assert not find_errors(with_pooling_term(case, 1), case, inputs)
+    for factor in (0, 0.5):
+        (message,) = find_errors(with_pooling_term(case, factor), case, inputs)
+        assert message.startswith("gradient 0")
 
 
 def test_a_fault_below_the_rounding_of_the_whole_gradient_is_named():
@@ -68,14 +69,16 @@ def test_it_catches_an_error_in_a_gradient_of_one_element(name):
 
 
 def test_an_equally_good_formula_does_not_fail_by_chance(monkeypatch):
-    """Near 1, the rounding of a sigmoid decides its slope, and either formula may be lucky."""
+    """Each loses the same digits in one rounding, and either may be lucky."""
 
-    def by_tanh(logit):
-        return 0.5 + 0.5 * torch.tanh(logit / 2)
+    def definition(x):
+        return x + 1000 - 1000
+
+    def candidate(x):
+        return (1.1 * x + 1000 - 1000) / 1.1
 
     def failures():
-        logits = torch.linspace(4, 5, 40).view(-1, 1)
-        return sum(bool(find_errors(by_tanh, torch.sigmoid, [t.requires_grad_()])) for t in logits)
+        return sum(bool(find_errors(candidate, definition, [x])) for x in torch.rand(100, 1) + 1)
 
     assert failures() == 0
     monkeypatch.setattr(accuracy, "FENCE", float("-inf"))

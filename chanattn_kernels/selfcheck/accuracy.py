@@ -36,9 +36,10 @@ class _Name(NamedTuple):
 
 
 class _Gauge(NamedTuple):
-    """One result of one run of the reference: its largest error, and its largest value."""
+    """The largest error and value in one result of one run of the reference."""
 
     error: float
+    inner_error: float  # Less the final rounding, which is bounded and so needs no sampling.
     size: float
 
 
@@ -105,7 +106,7 @@ def _allowed(gauges: Sequence[_Gauge], dtype: torch.dtype, is_double: bool) -> f
     spread = 2 * gauges[0].error
     if len(gauges) > NEARBY_RUNS:
         # Quartiles, since one run in which rounding crosses a ReLU's kink would ruin a maximum.
-        low, _, high = statistics.quantiles(gauge.error for gauge in gauges)
+        low, _, high = statistics.quantiles(gauge.inner_error for gauge in gauges)
         spread = max(spread, high + FENCE * (high - low))
     # A gradient's terms may cancel by chance, and their rounding errors do not. With other signs
     # they cancel otherwise, which shows the size that a unit of rounding refers to.
@@ -178,10 +179,12 @@ def _results(
 
 
 def _gauges(plain: dict[_Name, Tensor], truth: dict[_Name, Tensor]) -> dict[_Name, _Gauge]:
-    return {
-        name: _Gauge(_largest(plain[name] - exact), _largest(exact))
-        for name, exact in truth.items()
-    }
+    gauges = {}
+    for name, exact in truth.items():
+        error = (plain[name] - exact).abs()
+        inner = (error - torch.finfo(plain[name].dtype).eps / 2 * exact.abs()).relu()
+        gauges[name] = _Gauge(_largest(error), _largest(inner), _largest(exact))
+    return gauges
 
 
 def _largest(tensor: Tensor) -> float:
