@@ -13,6 +13,11 @@ from .selfcheck import accuracy, baselines, machine, timing
 BLOCKS = (GSACA, MECA, CLocal, SqueezeExcite, ECA)
 LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
 SHAPES = ((32, 96, 56, 56), (32, 672, 14, 14))  # Two of EfficientNet-B0's.
+# Hierarchical pooling treats each remainder mod 3 differently. These sides all make 7 windows, so
+# most of their planes share their Triton kernels.
+CHECKED_SIDES = (19, 20, 21)
+CHECKED_CHANNELS = 64
+CHECKED_DTYPES = {"fp32": torch.float32, "fp16": torch.float16}  # Older GPUs have no bf16.
 
 
 def main() -> int:
@@ -21,24 +26,55 @@ def main() -> int:
     device = parser.parse_args().device
     for name, value in machine.describe(device).items():
         print(f"{name}: {value}")
+    torch.manual_seed(0)
+    failures = _print_checks(device) + _print_timings(device)
+    return 1 if failures else 0
 
+
+def _print_checks(device: torch.device) -> int:
+    """Returns the number of wrong rows."""
+    print(f"\nValues and gradients, with H and W each in {CHECKED_SIDES}")
+    print(f"{'block':14}{'input':24}{'result':>7}")
+    failures = 0
+    for block, dtype, layout in itertools.product(BLOCKS, CHECKED_DTYPES, LAYOUTS):
+        module = block(CHECKED_CHANNELS, device=device)
+        row = f"{block.__name__:14}{dtype + ' ' + layout:24}"
+        for height, width in itertools.product(CHECKED_SIDES, repeat=2):
+            x = _feature_map((2, CHECKED_CHANNELS, height, width), layout, device)
+            if errors := _errors(module, x.to(CHECKED_DTYPES[dtype])):
+                failures += 1
+                print(f"{row}{'WRONG':>7}  at {height}x{width}: {errors}")
+                break
+        else:
+            print(f"{row}{'right':>7}")
+    return failures
+
+
+def _print_timings(device: torch.device) -> int:
+    """Returns the number of wrong rows, which are not timed."""
     print("\nForward plus backward in fp32, in milliseconds")
     print(f"{'block':14}{'input':24}{'result':>7}{'ours':>9}{'eager':>9}{'speed-up':>10}")
-    torch.manual_seed(0)
     failures = 0
     for block, shape, layout in itertools.product(BLOCKS, SHAPES, LAYOUTS):
         module = block(shape[1], device=device)
-        x = torch.randn(shape, device=device).relu().contiguous(memory_format=LAYOUTS[layout])
-        function, weights = accuracy.as_function(module)
-        errors = accuracy.find_errors(function, function, [x[:2].requires_grad_(), *weights])
+        x = _feature_map(shape, layout, device)
         row = f"{block.__name__:14}{'x'.join(map(str, shape)) + ' ' + layout:24}"
-        if errors:
+        if errors := _errors(module, x[:2]):
             failures += 1
-            print(f"{row}{'WRONG':>7}  {'; '.join(errors)}")
+            print(f"{row}{'WRONG':>7}  {errors}")
         else:
             ours, eager = _milliseconds(module, x.requires_grad_())
             print(f"{row}{'right':>7}{ours:9.2f}{eager:9.2f}{eager / ours:9.1f}x")
-    return 1 if failures else 0
+    return failures
+
+
+def _feature_map(shape: tuple[int, ...], layout: str, device: torch.device) -> Tensor:
+    return torch.randn(shape, device=device).relu().contiguous(memory_format=LAYOUTS[layout])
+
+
+def _errors(module: nn.Module, x: Tensor) -> str:
+    function, weights = accuracy.as_function(module)
+    return "; ".join(accuracy.find_errors(function, function, [x.requires_grad_(), *weights]))
 
 
 def _milliseconds(module: nn.Module, x: Tensor) -> tuple[float, float]:
