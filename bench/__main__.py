@@ -48,6 +48,7 @@ def _run_set(options: argparse.Namespace) -> Iterator[results.Row]:
         t for t in SETS[options.set](options.seed, options.device) if t.subject in options.only
     ]
     _compile_ahead([trial for trial in trials if trial.all_baselines], options.device, options.jobs)
+    trials.sort(key=lambda trial: trial.max_autotune)  # Tuning is slow, and time may be limited.
     end = time.monotonic() + options.seconds
     for trial in tqdm(trials, desc="timing"):
         yield Contest(trial, options.device).run()

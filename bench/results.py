@@ -1,11 +1,11 @@
 """Result files: one JSON object for each line, the first of which describes the machine."""
 
 import datetime
+import importlib
 import itertools
 import json
 import subprocess
 from collections.abc import Iterable
-from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -24,15 +24,11 @@ class Results(NamedTuple):
 def write(path: Path, device: torch.device, settings: Row, rows: Iterable[Row]) -> None:
     """Rows go to a file beside `path` as they come, which replaces it only once all are in."""
     commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
-    baselines = (
-        "torchvision",
-        "timm",
-        "onnxruntime",
-        *(["triton"] if device.type == "cuda" else []),
-    )
+    packages = ["torchvision", "timm", "onnxruntime"] + ["triton"] * (device.type == "cuda")
     about = {
         **machine.describe(device),
-        **{name: metadata.version(name) for name in baselines},
+        # Asked of the module, since Triton is also distributed as triton-windows and triton-rocm.
+        **{name: importlib.import_module(name).__version__ for name in packages},
         "commit": commit.stdout.strip() or "unknown",
         "date": datetime.date.today().isoformat(),
         **settings,

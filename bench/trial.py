@@ -31,6 +31,16 @@ class Trial(NamedTuple):
     max_autotune: bool = False
 
 
+class _Replay(NamedTuple):
+    """A graph holds only addresses. The step that it recorded keeps their tensors alive."""
+
+    graph: torch.cuda.CUDAGraph
+    step: Step
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
 class Contest:
     """Ours and its baselines on the same inputs and weights. Contenders named "ours…" are ours."""
 
@@ -164,7 +174,7 @@ class Contest:
             for graph in graphs:
                 with torch.cuda.graph(graph, pool, stream):
                     step()
-        return _in_rotation([graph.replay for graph in graphs])
+        return _in_rotation([_Replay(graph, step) for graph in graphs])
 
     def _onnx_step(self) -> Step:
         plain = subjects.plain_form(self.module)
@@ -193,8 +203,12 @@ class Contest:
 
 
 def warm_compile_cache(trial: Trial, device: torch.device) -> None:
-    """Compiles a trial's contenders, so that a later process finds them on disk."""
-    contest = Contest(trial, device)
+    """Compiles a trial's contenders, so that a later process finds them on disk.
+
+    Several processes do this at once, so no timing of theirs may be kept. Max-autotune writes its
+    timings' winners into the code, and is left to the process that has the GPU to itself.
+    """
+    contest = Contest(trial._replace(max_autotune=False), device)
     with torch.set_grad_enabled(contest.trains):
         for name, step in contest.steps().items():
             if name in COMPILED:
@@ -202,7 +216,9 @@ def warm_compile_cache(trial: Trial, device: torch.device) -> None:
 
 
 def _compiled(function: Callable[..., Tensor], mode: str | None = None) -> Callable[..., Tensor]:
-    return torch.compile(function, dynamic=False, fullgraph=True, mode=mode)
+    # Each process tunes the launches anew: a stored choice may have been made on a shared GPU.
+    options: dict[str, Any] | None = None if mode else {"autotune_local_cache": False}
+    return torch.compile(function, dynamic=False, fullgraph=True, mode=mode, options=options)
 
 
 def _in_rotation(steps: list[Any]) -> Step:

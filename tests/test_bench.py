@@ -1,10 +1,16 @@
 """The benchmark checks what it times, and its files turn into tables and plots."""
 
+import gc
+import sys
+import types
+import weakref
+from unittest import mock
+
 import pytest
 import torch
 
 from bench import cases, plots, report, results, subjects
-from bench.trial import Contest, Trial
+from bench.trial import Contest, Trial, warm_compile_cache
 from chanattn_kernels import functional
 
 CPU = torch.device("cpu")
@@ -29,6 +35,38 @@ def test_a_baseline_that_computes_something_else_is_not_timed(monkeypatch):
     monkeypatch.setattr(functional, "eca", lambda x, weight, **_: x * weight.sum())
     with pytest.raises(AssertionError, match="eager computes something else"):
         Contest(Trial("ECA", TINY, "train"), CPU).run()
+
+
+def test_a_replay_keeps_the_tensors_of_its_step_alive():
+    contest = Contest(Trial("SE", TINY, "train"), CPU)
+    step = contest.steps()["ours"]
+    recorded = weakref.ref(step)
+    with mock.patch.object(torch, "cuda") as cuda:
+        replay = contest.replayed(step)
+    del step
+    gc.collect()
+    replay()
+    assert recorded() is not None
+    cuda.CUDAGraph().replay.assert_called_once()
+
+
+def test_compiling_ahead_stores_no_tuning(monkeypatch):
+    asked = []
+
+    def compile_nothing(function, *, mode, options, **_):
+        asked.append((mode, options))
+        return function
+
+    monkeypatch.setattr(torch, "compile", compile_nothing)
+    warm_compile_cache(Trial("SE", TINY, "train", all_baselines=True, max_autotune=True), CPU)
+    assert asked == [(None, {"autotune_local_cache": False})] * 2
+
+
+def test_the_version_of_triton_comes_from_its_module(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "triton", types.SimpleNamespace(__version__="3.6.0+other"))
+    monkeypatch.setattr(results.machine, "describe", lambda device: {})
+    results.write(tmp_path / "run.jsonl", torch.device("cuda"), {}, [])
+    assert results.read(tmp_path / "run.jsonl").about["triton"] == "3.6.0+other"
 
 
 def test_from_rows_to_tables_and_plots(tmp_path):
