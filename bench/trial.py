@@ -27,12 +27,22 @@ class Trial(NamedTuple):
     subject: str
     case: Case
     mode: str
-    all_peers: bool = False
+    all_baselines: bool = False
     max_autotune: bool = False
 
 
+class _Replay(NamedTuple):
+    """A graph holds only addresses. The step that it recorded keeps their tensors alive."""
+
+    graph: torch.cuda.CUDAGraph
+    step: Step
+
+    def __call__(self) -> None:
+        self.graph.replay()
+
+
 class Contest:
-    """Ours and its peers on the same inputs and weights. Contenders named "ours…" are ours."""
+    """Ours and its baselines on the same inputs and weights. Contenders named "ours…" are ours."""
 
     def __init__(self, trial: Trial, device: torch.device) -> None:
         torch.manual_seed(0)
@@ -50,7 +60,7 @@ class Contest:
             "ours": self.module,
             "eager": subjects.plain_form(self.module),
         }
-        if trial.all_peers:
+        if trial.all_baselines:
             torch.compiler.reset()
             self.functions |= subjects.library_blocks(self.module)
             self.functions["ours compiled"] = _compiled(self.module)
@@ -61,7 +71,7 @@ class Contest:
             )
 
     def check(self) -> None:
-        """Ours by the accuracy rule; the peers only forward, since they break ties differently."""
+        """Ours by the accuracy rule; the baselines only forward, as they treat ties otherwise."""
         few = [t[:CHECKED_SAMPLES].detach().requires_grad_(self.trains) for t in self.inputs[0]]
         was_training = self.module.training
         # A bias before a training BatchNorm has no gradient but rounding noise.
@@ -72,10 +82,10 @@ class Contest:
         self.module.eval()
         with torch.no_grad(), self._autocast():
             ours = self.module(*few).float()
-            # A peer rounds every step to the input's dtype: this catches a wrong formula only.
+            # A baseline rounds every step to the input's dtype: this catches a wrong formula only.
             allowed = math.sqrt(torch.finfo(self.dtype).eps) * ours.norm()
-            for name, peer in self.functions.items():
-                if name not in COMPILED and not (peer(*few) - ours).norm() <= allowed:
+            for name, baseline in self.functions.items():
+                if name not in COMPILED and not (baseline(*few) - ours).norm() <= allowed:
                     errors.append(f"{name} computes something else")
         self.module.train(was_training)
         if errors:
@@ -95,14 +105,14 @@ class Contest:
         """One row of a result file."""
         self.check()
         steps, passes = self.steps(), sum(self.subject.passes[: 1 + self.trains])
-        if self.trial.all_peers and self.device.type == "cuda":
+        if self.trial.all_baselines and self.device.type == "cuda":
             steps |= {f"{name}, replayed": self.replayed(step) for name, step in steps.items()}
-        if self.trial.all_peers and passes:
+        if self.trial.all_baselines and passes:
             target = torch.empty_like(self.inputs[0][0])
-            maps = [inputs[0].detach() for inputs in self.inputs]
-            steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in maps])
-            steps["clone"] = _in_rotation([x.clone for x in maps])
-        if self.trial.all_peers and (self.trial.mode, self.device.type, self.dtype) == (
+            feature_maps = [inputs[0].detach() for inputs in self.inputs]
+            steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in feature_maps])
+            steps["clone"] = _in_rotation([x.clone for x in feature_maps])
+        if self.trial.all_baselines and (self.trial.mode, self.device.type, self.dtype) == (
             "infer",
             "cpu",
             torch.float32,
@@ -126,7 +136,7 @@ class Contest:
         case = self.trial.case
         return [
             (
-                case.random_map(self.device)
+                case.random_feature_map(self.device)
                 if kind == "x"
                 else torch.rand(case.size[:2], device=self.device, dtype=self.dtype)
             ).requires_grad_(self.trains)
@@ -164,7 +174,7 @@ class Contest:
             for graph in graphs:
                 with torch.cuda.graph(graph, pool, stream):
                     step()
-        return _in_rotation([graph.replay for graph in graphs])
+        return _in_rotation([_Replay(graph, step) for graph in graphs])
 
     def _onnx_step(self) -> Step:
         plain = subjects.plain_form(self.module)
@@ -193,8 +203,12 @@ class Contest:
 
 
 def warm_compile_cache(trial: Trial, device: torch.device) -> None:
-    """Compiles a trial's contenders, so that a later process finds them on disk."""
-    contest = Contest(trial, device)
+    """Compiles a trial's contenders, so that a later process finds them on disk.
+
+    Several processes do this at once, so no timing of theirs may be kept. Max-autotune writes its
+    timings' winners into the code, and is left to the process that has the GPU to itself.
+    """
+    contest = Contest(trial._replace(max_autotune=False), device)
     with torch.set_grad_enabled(contest.trains):
         for name, step in contest.steps().items():
             if name in COMPILED:
@@ -202,7 +216,9 @@ def warm_compile_cache(trial: Trial, device: torch.device) -> None:
 
 
 def _compiled(function: Callable[..., Tensor], mode: str | None = None) -> Callable[..., Tensor]:
-    return torch.compile(function, dynamic=False, fullgraph=True, mode=mode)
+    # Each process tunes the launches anew: a stored choice may have been made on a shared GPU.
+    options: dict[str, Any] | None = None if mode else {"autotune_local_cache": False}
+    return torch.compile(function, dynamic=False, fullgraph=True, mode=mode, options=options)
 
 
 def _in_rotation(steps: list[Any]) -> Step:
