@@ -99,3 +99,10 @@ def test_smooth_max_is_max_pooling_without_ties(backend, layout, window):
     assert in_layout(ours, layout).data_ptr() == ours.data_ptr()
     grad = torch.randn_like(theirs)
     torch.testing.assert_close(*(torch.autograd.grad(y, x, grad) for y in (ours, theirs)))
+
+
+@over_layouts
+@pytest.mark.parametrize("plane", [(19, 21), (21, 19), (6, 6)], ids=str)
+def test_a_last_row_or_column_in_no_window_gets_no_gradient(backend, layout, plane):
+    """Twelve channels make a load of the windows' codes a vector, with a packed fill value."""
+    assert_follows_equation_4(in_layout(torch.randn(2, 12, *plane), layout).to(backend))

@@ -16,7 +16,9 @@ from .patches import Patch, find_patch, read_by_channel, read_patch, write_patch
 from .scale import scaled
 from .smooth_max import closeness, is_in_plane, peak_and_total, read_tap
 
-NO_WINDOW = tl.constexpr(0xFE00)  # A code with no marks and an impossible count.
+# A code with no marks and a count that is no square. It is a fill value, so it stays below 0x8000:
+# Triton sign-extends those when it packs two into a word, which spoils the upper one.
+NO_WINDOW = tl.constexpr(0x7E00)
 
 
 class WindowGrid(NamedTuple):
