@@ -7,13 +7,16 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
 SANITIZED := build/sanitized
 
-.PHONY: run test gradcheck lint bench test-oldest test-sanitized test-install
+.PHONY: run test gradcheck lint bench test-targets test-oldest test-sanitized test-install
 
 run: $(VENV)/.installed
 	$(BIN)/python -m chanattn_kernels
 
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not targets"
+
+test-targets: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n 2 -m targets
 
 gradcheck: $(VENV)/.tools
 	$(BIN)/python -m pytest -q -n 2 -m gradcheck
@@ -27,7 +30,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python -m bench run headline
 
 test-oldest:
-	$(MAKE) test VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
+	$(MAKE) test test-targets VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
 
 # It builds from a copy, so that no later build inherits the option. The sanitizers see whole-vector
 # accesses in each build, and partial ones in the baseline's.

@@ -41,7 +41,7 @@ def measure(device: torch.device) -> Iterator[Row]:
 
 def _python_time(module: torch.nn.Module) -> Row:
     """Forward plus backward through the Triton back end with no launch, on a tiny CPU input."""
-    from tests.support.stand_in import compile_only
+    import ptxsim  # It needs Triton, which the other benchmarks do not.
 
     x = torch.randn(2, 64, 4, 4, requires_grad=True)
     weights, grad = list(module.parameters()), torch.randn_like(x)
@@ -54,7 +54,7 @@ def _python_time(module: torch.nn.Module) -> Row:
         name: timing.training_step(form, [x], [] if name == "one operator" else weights, grad)
         for name, form in forms.items()
     }
-    with ck.use_backend("triton"), compile_only(86, record=False):
+    with ck.use_backend("triton"), ptxsim.skip_launches():
         seconds = timing.time_in_turns(steps, x.device, rounds=31)
     return {
         "what": f"{type(module).__name__} step with Triton's launches stubbed out",

@@ -1,19 +1,14 @@
-"""One suite for all back ends. Triton runs on the GPU if there is one, else in its interpreter."""
+"""One suite for all back ends. Triton runs on the GPU if there is one, else in the simulator."""
 
+import gc
 import os
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
-import chanattn_kernels as ck
-from tests.support.cases import HAS_GPU, device_of
-
-if not HAS_GPU:
-    os.environ["TRITON_INTERPRET"] = "1"
-    from tests.support import interpreter
-
-    interpreter.install()
+from tests.support.backends import running_on
+from tests.support.cases import HAS_GPU
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # The other workers have the other cores.
@@ -34,12 +29,16 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 
 
+def pytest_collection_finish():
+    gc.freeze()  # Or each full collection walks all that was imported.
+
+
 def pytest_terminal_summary(terminalreporter):
     if HAS_GPU:
         terminalreporter.write_line(f"Triton kernels ran on {torch.cuda.get_device_name()}.")
     else:
         terminalreporter.write_line(
-            "No GPU: Triton kernels were interpreted and compiled, but not run on a card."
+            "No GPU: Triton kernels were compiled, and their PTX ran in the simulator."
         )
 
 
@@ -55,12 +54,19 @@ def _seeded_with_poisoned_allocations():
 @pytest.fixture(params=["cpp", "triton"])
 def kernels(request):
     """Runs the test on each kernel back end, and gives the device for its tensors."""
-    with ck.use_backend(request.param):
-        yield device_of(request.param)
+    with running_on(request.param) as device:
+        yield device
 
 
 @pytest.fixture(params=["cpp", "triton", "reference"])
 def backend(request):
     """Like `kernels`, with the reference too."""
-    with ck.use_backend(request.param):
-        yield device_of(request.param)
+    with running_on(request.param) as device:
+        yield device
+
+
+@pytest.fixture
+def triton_device():
+    """Like `kernels`, with Triton alone."""
+    with running_on("triton") as device:
+        yield device

@@ -11,10 +11,13 @@ CHECK = """
 import pathlib, sys, torch, chanattn_kernels as ck
 assert pathlib.Path(ck.__file__).is_relative_to(sys.argv[1]), ck.__file__
 assert pathlib.Path(ck.__file__).with_name("py.typed").exists()
+assert not pathlib.Path(sys.argv[1], "ptxsim").exists()
 x, block = torch.randn(2, 8, 5, 7), ck.GSACA(8).eval()
 expected = ck.reference.gsaca(x, block.theta, block.omega, block.w)
 torch.testing.assert_close(block(x), expected)
-with ck.use_backend("triton"):
+sys.path.append(sys.argv[2])  # Last, so that only the simulator comes from the checkout.
+import ptxsim
+with ptxsim.simulate(), ck.use_backend("triton"):
     torch.testing.assert_close(ck.functional.channel_scale(x, torch.ones(2, 8)), x)
 print(ck.backend_for(x))
 """
@@ -41,9 +44,7 @@ def backend_after_installing(source, folder, **environment):
         PYTHONPATH="",
         **environment,
     )
-    return run_python(
-        "-c", CHECK, site, cwd=folder, PYTHONPATH=str(site), TRITON_INTERPRET="1"
-    ).stdout.strip()
+    return run_python("-c", CHECK, site, ROOT, cwd=folder, PYTHONPATH=str(site)).stdout.strip()
 
 
 def test_a_wheel_from_the_source_distribution(clone, tmp_path):

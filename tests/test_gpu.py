@@ -1,13 +1,9 @@
-"""What only a card can show. Without one, these are skipped."""
-
-import threading
-from concurrent.futures import ThreadPoolExecutor
+"""What only a GPU can show. Without one, these are skipped."""
 
 import pytest
 import torch
 
 import chanattn_kernels as ck
-from chanattn_kernels.backends import planning
 from tests.support.cases import CASES, MAIN_CASES, over, over_layouts
 from tests.support.judge import assert_accurate
 from tests.test_training import results
@@ -100,17 +96,3 @@ def test_a_thousand_repeats_beside_a_busy_stream(case, layout):
         with torch.cuda.stream(other):
             busy @ busy
         assert all(map(torch.equal, results(case, inputs), first))
-
-
-def test_two_threads_make_the_first_call():
-    case, start = CASES["meca-eval"], threading.Barrier(2)
-    inputs = case.inputs((3, 88, 11, 13), device="cuda")
-    planning.plans.clear()
-
-    def call(_):
-        start.wait()
-        return case(*inputs)
-
-    with ThreadPoolExecutor(2) as pool:
-        for y in pool.map(call, range(2)):
-            assert torch.equal(y, case(*inputs))

@@ -5,6 +5,7 @@ import torch
 from torch.autograd import gradcheck, gradgradcheck
 
 import chanattn_kernels as ck
+from tests.support.backends import is_simulated
 from tests.support.cases import (
     CASES,
     MAIN_CASES,
@@ -32,16 +33,12 @@ def smooth(case):
     return reseeded(case, **({"tau": 0.5} if has_tau else {}))
 
 
-def is_interpreted(x):
-    """The interpreter is too slow for whole Jacobians, so it checks random projections of them."""
-    return ck.backend_for(x) == "triton" and not x.is_cuda
-
-
 @over(CASES)
 @over_layouts
 def test_ops(backend, case, layout):
     inputs = case.inputs((2, 12, 3, 4), torch.float64, backend, layout)
-    fast = is_interpreted(inputs[0]) or ck.backend_for(inputs[0]) == "reference"
+    # A whole Jacobian takes thousands of launches, so the simulator checks projections of it.
+    fast = is_simulated(backend) or ck.backend_for(inputs[0]) == "reference"
     assert gradcheck(smooth(case), inputs, fast_mode=fast)
 
 

@@ -5,8 +5,8 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-import chanattn_kernels as ck
 from chanattn_kernels import functional as F
+from tests.support.backends import is_simulated
 from tests.support.cases import CASES, DTYPES, Case
 from tests.support.judge import assert_accurate
 
@@ -38,9 +38,8 @@ def check(case, shape, dtype, device, data):
 
 
 def examples(device):
-    """The interpreter gets fewer."""
-    interpreted = device == "cpu" and ck.backend_for(torch.empty(0)) == "triton"
-    return settings(max_examples=40 if interpreted else 300)
+    """Nearly every example needs kernels of its own, and the simulator's suite has a time limit."""
+    return settings(max_examples=40 if is_simulated(device) else 300)
 
 
 def test_any_op_on_any_input(kernels):

@@ -162,12 +162,7 @@ def test_an_input_changed_before_backward_is_an_error(kernels, case):
 @over(MAIN_CASES, takes_map)
 @over_layouts
 def test_fp16_sums_do_not_overflow(kernels, case, layout):
-    side = (
-        64
-        if ck.backend_for(torch.empty(0, device=kernels)) == "triton" and kernels == "cpu"
-        else 256
-    )
-    x, *rest = case.inputs((1, 8, side, side), torch.float16, kernels, layout, torch.float32)
+    x, *rest = case.inputs((1, 8, 256, 256), torch.float16, kernels, layout, torch.float32)
     for level in (1, 60000):
         inputs = [torch.full_like(x, level).requires_grad_(), *[t.detach() / 8 for t in rest]]
         assert case(*inputs).isfinite().all()

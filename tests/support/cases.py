@@ -16,10 +16,6 @@ DTYPES = [torch.float16, torch.bfloat16, torch.float32, torch.float64]
 LAYOUTS = ["nchw", "nhwc"]
 
 
-def device_of(backend):
-    return "cuda" if backend == "triton" and HAS_GPU else "cpu"
-
-
 def in_layout(x, layout):
     if layout == "nchw" or x.dim() < 3:
         return x.contiguous()

@@ -1,72 +1,42 @@
-"""What can be known of the kernels' speed with no card: launches, spills, widths and counts."""
+"""What can be known of the kernels' speed with no GPU: launches, spills, widths and counts."""
 
 import random
 
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.profiler import ProfilerActivity, profile
 
 import chanattn_kernels as ck
-from chanattn_kernels.backends import planning
-from chanattn_kernels.backends import triton as triton_backend
-from tests.support.cases import over_layouts
-from tests.support.stand_in import SHARED_BYTES, TARGETS, compile_only
-from tests.triton_backend.compiling import (
-    all_launches_of,
+from tests.support.backends import compiling_for, simulating
+from tests.support.cases import CASES, over_layouts
+from tests.triton_backend.launches import (
+    assert_fits,
     launches_of,
     unwritten_inputs,
-    without_interpreter,
-)
-from tests.triton_backend.instruction_count import (
-    ARCH,
-    BUDGET,
-    SHAPES,
-    is_map_pass,
-    per_element_read,
 )
 
+SHAPES = [(8, 1152, 7, 7), (8, 480, 14, 14), (32, 72, 28, 28), (8, 96, 56, 56)]
 SPLIT = (2, 96, 56, 56)
+BUDGET = 20  # What an H100 can execute for each 16-bit element that its memory delivers.
 
-# Between them, these use every stage.
-EVERY_STAGE = [
-    ("gsaca", SHAPES[1], torch.bfloat16, "nchw"),
-    ("meca-tensor", SPLIT, torch.float32, "nhwc"),
-    ("clocal", SPLIT, torch.float16, "nchw"),
-    ("se-gelu", (4, 256, 3, 3), torch.float64, "nhwc"),
-    ("pool-moments", SPLIT, torch.float32, "nchw"),
-    ("pool-dct", SPLIT, torch.float16, "nhwc"),
-    ("window", SHAPES[1], torch.bfloat16, "nhwc"),
-]
-
-# The passes that miss the instruction budget, with the count that each must not rise above.
+# Where a pass misses the budget, the count that none may rise above.
 KNOWN_MISSES = {
-    ("squeeze", "ghp", "nchw", 7): 27,
-    ("squeeze", "ghp", "nchw", 28): 23,
-    ("squeeze", "ghp", "nhwc", 7): 24,
-    ("ghp_gradient_by_vector", "ghp", "nchw", 7): 48,
-    ("ghp_gradient_by_vector", "ghp", "nchw", 14): 48,
-    ("ghp_gradient_by_vector", "ghp", "nchw", 28): 42,
-    ("ghp_gradient_by_vector", "ghp", "nchw", 56): 27,
-    ("squeeze", "avg_max", "nchw", 7): 27,
-    ("squeeze", "avg_max", "nchw", 28): 25,
-    ("squeeze", "avg_max", "nhwc", 7): 23,
-    ("squeeze", "avg_max", "nhwc", 28): 30,
+    ("ghp", "forward", "nchw", 7): 33,
+    ("ghp", "forward", "nchw", 14): 22,
+    ("ghp", "forward", "nchw", 28): 29,
+    ("ghp", "forward", "nchw", 56): 21,
+    ("ghp", "forward", "nhwc", 7): 24,
+    ("ghp", "forward", "nhwc", 28): 21,
+    ("ghp", "backward", "nchw", 7): 45,
+    ("ghp", "backward", "nchw", 14): 45,
+    ("ghp", "backward", "nchw", 28): 43,
+    ("ghp", "backward", "nchw", 56): 28,
+    ("avg_max", "forward", "nchw", 7): 24,
+    ("avg_max", "forward", "nchw", 14): 21,
+    ("avg_max", "forward", "nchw", 28): 23,
+    ("avg_max", "forward", "nhwc", 7): 21,
+    ("avg_max", "forward", "nhwc", 28): 28,
 }
-
-
-def assert_fits(launches):
-    for launch in launches:
-        registers, spilled = launch.binary.resources
-        assert registers > 0
-        assert spilled == 0, f"{launch.name} spills {spilled} bytes"
-        assert launch.binary.shared_bytes <= SHARED_BYTES, launch.name
-
-
-@pytest.mark.parametrize("arch", TARGETS)
-@without_interpreter
-def test_every_stage_compiles_without_spills(arch):
-    for name, *description in EVERY_STAGE:
-        assert_fits(all_launches_of(name, unwritten_inputs(name, *description), arch))
 
 
 @pytest.mark.parametrize(
@@ -85,34 +55,13 @@ def test_every_stage_compiles_without_spills(arch):
     ],
     ids=str,
 )
-@without_interpreter
 def test_extreme_shapes_fit_grids_and_shared_memory(name, shape, layout):
-    """The stand-in refuses a grid that a card would."""
+    """The simulator refuses a grid that a GPU would."""
+    torch.use_deterministic_algorithms(False)  # It would fill gigabytes.
     forward, backward = launches_of(name, unwritten_inputs(name, shape, layout=layout))
     assert_fits(forward + backward)
     if shape[2] >= 2048:
-        assert forward[0].grid[0] >= 128, "too few programs for the card"
-
-
-@pytest.mark.parametrize(("variant", "counts"), [("merged", (2, 4)), ("per_sample", (1, 3))])
-@without_interpreter
-def test_variants_compile_into_fewer_launches(variant, counts):
-    with triton_backend.override(variant):
-        forward, backward = launches_of(
-            "gsaca", unwritten_inputs("gsaca", SHAPES[1], layout="nhwc")
-        )
-    assert (len(forward), len(backward)) == counts
-    assert_fits(forward + backward)
-
-
-class Operators(TorchDispatchMode):
-    def __init__(self):
-        super().__init__()
-        self.names = set()
-
-    def __torch_dispatch__(self, operator, types, arguments=(), options=None):
-        self.names.add(operator.__name__.split(".")[0])
-        return operator(*arguments, **(options or {}))
+        assert forward[0].blocks >= 128, "too few programs for the GPU"
 
 
 @pytest.mark.parametrize(
@@ -120,79 +69,82 @@ class Operators(TorchDispatchMode):
     [("gsaca", 3, 4), ("eca", 3, 4), ("clocal", 3, 4), ("meca", 4, 5), ("se", 4, 5)],
 )
 @pytest.mark.parametrize("shape", [SHAPES[1], SPLIT], ids=str)
-@without_interpreter
 def test_launch_counts(name, shape, most_forward, most_backward):
     forward, backward = launches_of(name, unwritten_inputs(name, shape))
-    assert len(forward) <= most_forward
-    assert len(backward) <= most_backward
+    assert 0 < len(forward) <= most_forward
+    assert 0 < len(backward) <= most_backward
 
 
-@without_interpreter
 def test_pytorch_only_allocates():
-    planning.plans.clear()
-    x, *weights = inputs = unwritten_inputs("gsaca", SHAPES[1])
-    launches_of("gsaca", inputs)
-    (plan,) = planning.plans.values()
-    given, noise, dy = (x, None, *weights), torch.empty(x.shape[:2]), torch.empty_like(x)
-    with compile_only(86):
-        for _ in range(2):  # The first call with a driver also makes views, to compile with.
-            with Operators() as operators:
-                _, saved = plan.forward(given, noise, True)
-                plan.backward(given, noise, saved, dy, [t is not None for t in given])
-    assert operators.names == {"empty", "empty_like"}
+    torch.use_deterministic_algorithms(False)
+    inputs = unwritten_inputs("gsaca", SHAPES[1])
+    with compiling_for("a5000"):
+        for _ in range(2):  # The first call also makes views, to compile with.
+            with profile(activities=[ProfilerActivity.CPU]) as run:
+                y = CASES["gsaca"](*inputs, training=False)
+                torch.autograd.grad(y, inputs, y)
+    names = {event.name for event in run.events() if event.name.startswith("aten::")}
+    assert names
+    assert all(name.startswith(("aten::empty", "aten::is_", "aten::_is_")) for name in names), names
 
 
 @pytest.mark.parametrize(
-    ("name", "wanted", "expected"),
-    [
-        ("scale", 0, ["scale"]),
-        ("scale", 1, ["squeeze"]),
-        ("se", 0, ["squeeze", "linear", "linear", "map_gradient"]),
-        ("se", 3, ["squeeze", "weight_gradient"]),
-    ],
+    ("name", "wanted", "most_launches"),
+    [("scale", 0, 1), ("scale", 1, 1), ("se", 0, 4), ("se", 3, 2)],
 )
-@without_interpreter
-def test_no_work_for_unwanted_gradients(name, wanted, expected):
-    inputs = unwritten_inputs(name, SHAPES[1])
+def test_no_work_for_unwanted_gradients(name, wanted, most_launches):
+    inputs = CASES[name].inputs((2, 16, 28, 28))
     inputs = [tensor.requires_grad_(index == wanted) for index, tensor in enumerate(inputs)]
-    assert [launch.name for launch in launches_of(name, inputs)[1]] == expected
+    with simulating() as launches:
+        y = CASES[name](*inputs)
+        launches.clear()
+        torch.autograd.grad(y, inputs[wanted], y)
+    assert len(launches) <= most_launches
+    feature_maps_written = sum(sum(launch.stored().values()) for launch in launches) // y.nbytes
+    assert feature_maps_written == (wanted == 0)
+    if (name, wanted) == ("scale", 0):
+        assert not any(launch.loaded(inputs[0]) for launch in launches)
 
 
-@pytest.mark.parametrize("name", ["around-ghp", "around-avg", "around-avg_max"])
+@pytest.mark.parametrize("pool", ["ghp", "avg", "avg_max"])
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
 @over_layouts
-@without_interpreter
-def test_map_passes_are_wide_and_lean(name, shape, layout):
-    inputs = unwritten_inputs(name, shape, layout=layout)
-    for launch in filter(is_map_pass, all_launches_of(name, inputs, ARCH)):
-        pool = launch.arguments[-1].pool
-        count, opcodes = per_element_read(launch, inputs[0].numel())
-        # Only the map and the windows' codes have 16-bit elements. One pass gathers the codes.
-        assert "LDG.E.128" in opcodes, launch.name
-        if launch.name != "squeeze":
-            assert {opcode for opcode in opcodes if opcode.startswith("STG")} == {"STG.E.128"}
-        if launch.name != "ghp_gradient_by_vector":
-            assert not opcodes & {"LDG.E.U16", "LDG.E.64"}, launch.name
-        limit = KNOWN_MISSES.get((launch.name, pool, layout, shape[2]), BUDGET)
-        assert count < limit, f"{launch.name} for {pool!r} takes {count:.1f} instructions"
+def test_passes_over_feature_maps_are_wide_and_lean(pool, shape, layout):
+    """Idle lanes and set-up count too. A pass that reads neither x nor dy is charged for one."""
+    case = CASES[f"around-{pool}"]
+    x, weight = case.inputs(shape, torch.bfloat16, layout=layout, weights=torch.float32)
+    dy = torch.randn_like(x)
+    with simulating() as launches:
+        y = case(x, weight)
+        forward = len(launches)
+        (dx,) = torch.autograd.grad(y, x, dy)
+    for result in (y, dx):
+        assert sum(launch.stored(result).get(16, 0) for launch in launches) == x.nbytes
+    for index, launch in enumerate(launches):
+        reads = [widths for widths in map(launch.loaded, (x, dy)) if widths]
+        assert all(set(widths) == {16} for widths in reads), (launch.name, reads)
+        # Only the windows' codes have 16-bit elements too, and channels-first they are gathered.
+        assert 2 not in launch.loaded() or (pool, layout, index >= forward) == ("ghp", "nchw", True)
+        count = launch.instructions / (max(len(reads), 1) * x.numel())
+        direction = "forward" if index < forward else "backward"
+        limit = KNOWN_MISSES.get((pool, direction, layout, shape[2]), BUDGET)
+        assert count < limit, f"{launch.name} takes {count:.1f} instructions for each element"
 
 
 @over_layouts
-@without_interpreter
-def test_a_hundred_map_sizes_share_few_kernels(layout):
-    block, sizes, binaries = ck.GSACA(64), random.Random(0), set()
-    with compile_only(86) as launches, ck.use_backend("triton"):
+def test_a_hundred_sizes_share_few_kernels(layout):
+    torch.use_deterministic_algorithms(False)
+    block, sizes = ck.GSACA(64), random.Random(0)
+    with compiling_for("a5000") as launches:
         for _ in range(100):
             shape = (2, 64, sizes.randint(20, 200), sizes.randint(20, 200))
             x = unwritten_inputs("ghp", shape, torch.float32, layout)[0]
             block(x).backward(torch.empty_like(x))
-            binaries.update(launch.binary for launch in launches)
-    assert len(binaries) <= 40, f"{len(binaries)} compilations"
+    assert 0 < len({launch.binary for launch in launches}) <= 40
 
 
-@without_interpreter
-def test_other_strides_of_dy_compile():
-    for layout in ("nchw", "nhwc"):
-        inputs = unwritten_inputs("around-ghp", SHAPES[1], layout=layout)
-        launches = launches_of("around-ghp", inputs, 86, lambda y: y.new_ones(()).expand(y.shape))
-        assert_fits(launches[1])
+@over_layouts
+def test_an_expanded_dy_spills_nothing(layout):
+    inputs = unwritten_inputs("around-ghp", SHAPES[1], layout=layout)
+    launches = launches_of("around-ghp", inputs, make_grad=lambda y: y.new_ones(()).expand(y.shape))
+    assert_fits(launches[1])

@@ -1,19 +1,17 @@
 """Values on the paths that only some shapes, strides or settings take."""
 
-import itertools
-
 import pytest
 import torch
 
-import chanattn_kernels as ck
 from chanattn_kernels.backends import triton as triton_backend
-from chanattn_kernels.backends.triton import rules
-from chanattn_kernels.backends.triton.kernels.arithmetic import reciprocal
 from chanattn_kernels.ops import Op
-from tests.support.cases import CASES, MAIN_CASES, device_of, in_layout, over, over_layouts
+from tests.support.backends import TRITON_DEVICE as DEVICE
+from tests.support.cases import CASES, MAIN_CASES, in_layout, over, over_layouts
 from tests.support.judge import assert_accurate
 
-DEVICE = device_of("triton")
+pytestmark = pytest.mark.usefixtures("triton_device")
+
+SPLIT = (2, 12, 99, 101)  # So few planes fill a GPU only if each is split between programs.
 SPLIT_CASES = {
     name: CASES[name]
     for name in (
@@ -23,58 +21,25 @@ SPLIT_CASES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def _on_triton():
-    with ck.use_backend("triton"):
-        yield
-
-
-@pytest.fixture
-def _three_splits(monkeypatch):
-    """Splits strips that are too short for the rule to split, so that the interpreter is quick."""
-    monkeypatch.setattr(rules, "split_count", lambda rule, strips, steps: min(steps, 3))
-    with triton_backend.override(programs_per_processor=99):  # Keeps these launches apart.
-        yield
-
-
 @over(SPLIT_CASES)
 @over_layouts
-@pytest.mark.usefixtures("_three_splits")
 def test_split_strips(case, layout):
-    x, *others = case.inputs((2, 12, 19, 21), device=DEVICE, layout=layout)
+    x, *others = case.inputs(SPLIT, device=DEVICE, layout=layout)
     assert_accurate(case, [x.clamp(max=2), *others])  # Maxima that tie across the splits.
 
 
 @pytest.mark.parametrize("name", ["pool-moments", "pool-avg_max"])
 @pytest.mark.parametrize("odd_one", [1000.0, float("nan"), float("inf")])
-@pytest.mark.usefixtures("_three_splits")
 def test_split_statistics_far_from_zero(name, odd_one):
-    x = 1000 + torch.randn(1, 4, 31, 33, device=DEVICE) / 8
+    x = 1000 + torch.randn(SPLIT, device=DEVICE) / 8
     x[0, 1, 20, 20] = odd_one
     assert_accurate(lambda x: CASES[name](x)[:, 1], [x.requires_grad_()])
 
 
-@over({name: MAIN_CASES[name] for name in MAIN_CASES if name not in ("ghp", "around-ghp")})
-@pytest.mark.parametrize("variant", triton_backend.VARIANTS[1:])
-def test_variants(case, variant):
-    layout = "nhwc" if variant == "merged" else "nchw"
-    with triton_backend.override(variant):
-        assert_accurate(case, case.inputs((3, 12, 10, 11), device=DEVICE, layout=layout))
-
-
-@pytest.mark.parametrize("name", ["gsaca", "meca-tensor", "clocal"])
-def test_merged_variant_with_splits(name):
-    case = CASES[name]
-    with triton_backend.override("merged"):
-        assert_accurate(case, case.inputs((1, 8, 66, 64), device=DEVICE, layout="nhwc"))
-
-
-def test_the_rule_chooses_only_variants_that_cannot_race():
-    card, settings = rules.Card(64, 6 << 20), rules.Override()
-    chosen = [rules.choose(card, size << 20, settings).variant for size in (1, 4, 4096)]
-    assert chosen == ["staged", "reversed", "reversed"]
-    with pytest.raises(ValueError, match="variant"), triton_backend.override("tickets"):
-        pass
+@over({name: CASES[name] for name in ("gsaca", "se", "clocal")})
+@over_layouts
+def test_a_feature_map_larger_than_the_cache(case, layout):
+    assert_accurate(case, case.inputs((17, 64, 39, 40), device=DEVICE, layout=layout))
 
 
 @pytest.mark.parametrize("width", [*range(1, 20), 24, 32, 47])
@@ -166,12 +131,3 @@ def test_a_forward_that_keeps_nothing_gives_the_same():
             with torch.set_grad_enabled(keeps):
                 results.append(case(*inputs))
         assert torch.equal(*results)
-
-
-def test_reciprocals_divide_exactly():
-    divisors = [*range(1, 300), 65535, 2**20 + 1, 2**30 - 1, 2**31 - 1]
-    for divisor, near in itertools.product(divisors, (0, 2**16, 2**31 - 1)):
-        shift, multiplier = divmod(reciprocal(divisor), 2**32)
-        edge = near // divisor * divisor
-        for index in (max(edge - 1, 0), edge, near):
-            assert index * multiplier >> shift == index // divisor

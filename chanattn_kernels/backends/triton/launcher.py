@@ -41,9 +41,6 @@ class Launcher:
 
     def run(self, tensors: Sequence[Any]) -> None:
         """Launches on the tensors' device and its current stream, and does not wait."""
-        if runtime.INTERPRETED:
-            self._interpret(tensors)
-            return
         active = driver.active
         device = active.get_current_device()
         if self.device is not None and device != self.device:
@@ -79,11 +76,6 @@ class Launcher:
                 launches.append((step.tasks, pick, runtime.load(step.stage, arguments)))
         self.loaded[key] = launches
         return launches
-
-    def _interpret(self, tensors: Sequence[Any]) -> None:
-        with _compiling:  # The interpreter patches `triton.language` for the length of a launch.
-            for step in self.steps:
-                step.stage[step.tasks,](None, *self._views(step, tensors), step.sizes, step.form)
 
     def _views(self, step: Step, tensors: Sequence[Any]) -> list[Tensor | None]:
         return [

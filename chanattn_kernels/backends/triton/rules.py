@@ -22,8 +22,7 @@ _TOLERATED_WORK = 1.05
 # reversed:   the same, with the map's second visit starting on the samples that L2 still holds.
 # merged:     the excitation runs inside the launch that writes y or dx.
 # per_sample: one program takes a sample through every stage.
-# The last two pass data through global memory within a launch. The interpreter cannot show a race,
-# so the rule does not choose them.
+# The last two pass data through global memory within a launch, so the rule does not choose them.
 VARIANTS = ("staged", "reversed", "merged", "per_sample")
 
 

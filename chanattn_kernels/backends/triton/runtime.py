@@ -12,12 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from triton import knobs
 from triton.backends.driver import GPUDriver
-from triton.runtime import JITFunction, driver
-
-from .kernels.arithmetic import read
-
-# Triton decides this for good when a function is decorated.
-INTERPRETED = not isinstance(read, JITFunction)
+from triton.runtime import driver
 
 _OLDEST_CARD = (7, 5)
 _OLDEST_BFLOAT16_CARD = (8, 0)
@@ -55,13 +50,9 @@ def obstacle(device: torch.device, dtype: torch.dtype) -> str | None:
     """Why the kernels cannot run on such a tensor, or None if they can."""
     if device.type == "cpu":
         has_stand_in = driver._active is not None and not isinstance(driver._active, GPUDriver)
-        if INTERPRETED or has_stand_in:
-            return None
-        return "Triton takes CPU tensors only in its interpreter (TRITON_INTERPRET=1)"
+        return None if has_stand_in else "Triton takes CPU tensors only in a simulator"
     if device.type != "cuda":
         return f"the Triton kernels do not run on {device.type} devices"
-    if INTERPRETED:
-        return None
     return _card_obstacle(device, dtype) or _launcher_obstacle()
 
 

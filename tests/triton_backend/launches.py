@@ -1,39 +1,9 @@
-"""Tests that compile share a process of their own: one that interprets cannot also compile."""
-
-import functools
-import importlib
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor
-from unittest import mock
+"""The launches that a case makes, compiled but not run."""
 
 import torch
 
-import chanattn_kernels as ck
+from tests.support.backends import compiling_for
 from tests.support.cases import CASES, in_layout
-from tests.support.stand_in import compile_only
-
-
-def without_interpreter(test):
-    """The test may take parameters that can be pickled, but no fixtures."""
-
-    @functools.wraps(test)
-    def forward(**parameters):
-        with mock.patch.dict(os.environ):
-            os.environ.pop("TRITON_INTERPRET", None)
-            outcome = _worker().submit(_call, test.__module__, test.__name__, parameters)
-        return outcome.result()
-
-    return forward
-
-
-@functools.cache
-def _worker():
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-
-
-def _call(module, name, parameters):
-    return getattr(importlib.import_module(module), name).__wrapped__(**parameters)
 
 
 def unwritten_inputs(name, shape, dtype=torch.bfloat16, layout="nchw"):
@@ -48,9 +18,9 @@ def unwritten_inputs(name, shape, dtype=torch.bfloat16, layout="nchw"):
     return leaves + weights[len(leaves) :]
 
 
-def launches_of(name, inputs, arch=86, make_grad=torch.empty_like):
+def launches_of(name, inputs, gpu="a5000", make_grad=torch.empty_like):
     """The launches of a case's forward, and those of its backward."""
-    with compile_only(arch) as launches, ck.use_backend("triton"):
+    with compiling_for(gpu) as launches:
         result = CASES[name](*inputs)
         forward = len(launches)
         torch.autograd.grad(result, [t for t in inputs if t.requires_grad], make_grad(result))
@@ -60,3 +30,11 @@ def launches_of(name, inputs, arch=86, make_grad=torch.empty_like):
 def all_launches_of(*arguments):
     forward, backward = launches_of(*arguments)
     return forward + backward
+
+
+def assert_fits(launches):
+    assert launches
+    for binary in {launch.binary for launch in launches}:
+        assert binary.registers > 0
+        assert binary.spilled_bytes == 0, f"{binary} spills {binary.spilled_bytes} bytes"
+        assert binary.shared_bytes <= 64 << 10, binary  # What the smallest target has.
