@@ -1,13 +1,18 @@
 """Every private PyTorch name that the library uses. tests/test_torch_private.py pins each one."""
 
-from collections.abc import Callable
-from typing import TypeVar
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
+from torch.autograd.function import BackwardCFunction
+from torch.utils._device import DeviceContext
+from torch.utils._python_dispatch import _disable_current_modes
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
@@ -52,3 +57,77 @@ def constant_when_compiled(function: Function) -> Function:
 def is_exporting() -> bool:
     """`torch.compiler.is_exporting`, which `torch.compile` in 2.11 would take to be always true."""
     return torch.compiler.is_exporting()
+
+
+def has_modes() -> bool:
+    """Whether a function mode or a dispatch mode sees each operator. A default device does not."""
+    for index in range(torch._C._len_torch_function_stack()):
+        if type(torch._C._get_function_stack_at(index)) is not DeviceContext:
+            return True
+    # torch.compile does not start under a dispatch mode.
+    return not torch.compiler.is_dynamo_compiling() and torch._C._len_torch_dispatch_stack() > 0
+
+
+@contextlib.contextmanager
+def without_modes() -> Iterator[None]:
+    """Suspends all function modes and dispatch modes, the default device included."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
+
+
+class Run(NamedTuple):
+    """One run of a checkpointed function. Both objects take attributes."""
+
+    checkpoint: Any  # The same object in the forward and in every recomputation.
+    recomputation: Any  # None in the forward.
+
+
+_top_hooks = torch._C._autograd._top_saved_tensors_default_hooks
+
+
+def may_be_checkpointed() -> bool:
+    """A quick test that is true wherever one of the next two functions finds a run."""
+    return not torch.compiler.is_dynamo_compiling() and (
+        _top_hooks(False) is not None or is_in_backward() or not torch._C._is_fwd_grad_enabled()
+    )
+
+
+def checkpoint_runs() -> list[Run]:
+    """The non-reentrant checkpoints around the caller, from the innermost to a recomputation."""
+    runs, lifted = [], []
+    try:
+        while hooks := _top_hooks(False):
+            name = getattr(hooks[0], "__qualname__", "")
+            if name == "_recomputation_hook.__init__.<locals>.pack_hook":
+                runs.append(Run(_closed_over(hooks[0], "target_frame_ref")(), hooks[0]))
+                break
+            if name == "_checkpoint_hook.__init__.<locals>.pack_hook":
+                runs.append(Run(_closed_over(hooks[0], "frame"), None))
+            torch._C._autograd._pop_saved_tensors_default_hooks()  # Only the top can be read.
+            lifted.append(hooks)
+    finally:
+        for hooks in reversed(lifted):
+            torch._C._autograd._push_saved_tensors_default_hooks(*hooks)
+    return runs
+
+
+def reentrant_runs() -> list[Run]:
+    """The autograd Functions around the caller. A reentrant checkpoint is one, whoever wrote it."""
+    runs = []
+    # A Function's forward turns forward-mode differentiation off, as inference mode does.
+    if not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled()):
+        frame = inspect.currentframe()
+        while frame := frame and frame.f_back:
+            code = frame.f_code
+            if code.co_name == "forward" and code.co_argcount and code.co_varnames[0] != "self":
+                context = frame.f_locals.get(code.co_varnames[0])
+                if isinstance(context, BackwardCFunction):
+                    runs.append(Run(context, None))
+    node = torch._C._current_autograd_node()
+    return [*runs, Run(node, node)] if isinstance(node, BackwardCFunction) else runs
+
+
+def _closed_over(function: Any, name: str) -> Any:
+    while hasattr(function, "__wrapped__"):
+        function = function.__wrapped__
+    return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents

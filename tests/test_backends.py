@@ -30,14 +30,6 @@ def test_the_default_follows_the_device_and_choices_nest():
     assert ck.backend_for(x) == "cpp"
 
 
-def test_a_backward_on_another_thread_sees_the_choice():
-    x, seen = torch.ones(1, requires_grad=True), []
-    x.register_hook(lambda grad: seen.append(ck.backend_for(grad)))
-    with ck.use_backend("reference"), ThreadPoolExecutor(1) as other_thread:
-        other_thread.submit(x.sum().backward).result()
-    assert seen == ["reference"]
-
-
 def test_a_chosen_back_end_that_cannot_run_is_an_error():
     with pytest.raises(RuntimeError, match=r"cpp back end cannot take .* only on the CPU"):
         selection.resolve("cpp", torch.device("cuda"), torch.float32)

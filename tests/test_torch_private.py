@@ -6,6 +6,8 @@ import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.overrides import BaseTorchFunctionMode
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from chanattn_kernels import torch_private as private
@@ -82,6 +84,45 @@ def test_constant_functions_run_while_compiling():
     x = torch.zeros(1)
     assert torch.compile(Module(), backend="eager", fullgraph=True)(x) == 0
     assert torch.export.export(Module(), (x,), strict=True).module()(x) == 1
+
+
+@pytest.mark.parametrize(
+    ("mode", "counts"),
+    [
+        (lambda: torch.device("meta"), False),
+        (BaseTorchFunctionMode, True),
+        (lambda: FlopCounterMode(display=False), True),
+    ],
+)
+def test_modes(mode, counts):
+    with mode():
+        assert private.has_modes() == counts
+    assert not private.has_modes()
+
+
+def test_modes_can_be_suspended():
+    with torch.device("meta"), FlopCounterMode(display=False) as counter, private.without_modes():
+        assert (torch.ones(1, 1) @ torch.ones(1, 1)).item() == 1
+    assert counter.get_total_flops() == 0
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_forward_and_its_recomputations_share_their_checkpoint(reentrant):
+    find, seen = private.reentrant_runs if reentrant else private.checkpoint_runs, []
+
+    def function(x):
+        with torch.autograd.graph.save_on_cpu():
+            assert private.may_be_checkpointed()
+            seen.extend(find())
+        return x.sin()
+
+    y = checkpoint(function, torch.ones((), requires_grad=True), use_reentrant=reentrant)
+    y.backward(retain_graph=True)
+    y.backward()
+    assert [run.recomputation is None for run in seen] == [True, False, False]
+    assert seen[0].checkpoint is seen[1].checkpoint is seen[2].checkpoint
+    assert not private.may_be_checkpointed()
+    assert not find()
 
 
 def test_private_names_stay_in_one_file():

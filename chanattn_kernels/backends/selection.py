@@ -11,7 +11,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from .. import checks, torch_private
+from .. import checks, recomputation, torch_private
 from .interface import Backend
 
 BACKENDS = ("triton", "cpp", "reference")
@@ -21,10 +21,10 @@ _DEVICE_BACKENDS = {"cuda": "triton", "cpu": "cpp"}
 class _Choice(threading.local):
     def __init__(self) -> None:
         self.name: str | None = None  # torch.compile 2.11 would not watch a class's default.
+        self.outer_runs: list[torch_private.Run] = []  # The checkpoints around the `with` block.
 
 
 _choice = _Choice()
-_open_choices: list[str] = []  # Of all threads.
 
 
 @contextlib.contextmanager
@@ -34,13 +34,12 @@ def use_backend(name: str) -> Iterator[None]:
     An op raises `RuntimeError` if the chosen back end cannot take its input.
     """
     checks.choice("name", name, BACKENDS)
-    previous, _choice.name = _choice.name, name
-    _open_choices.append(name)
+    previous = _choice.name, _choice.outer_runs
+    _choice.name, _choice.outer_runs = name, _runs() if torch_private.may_be_checkpointed() else []
     try:
         yield
     finally:
-        _choice.name = previous
-        del _open_choices[len(_open_choices) - 1 - _open_choices[::-1].index(name)]
+        _choice.name, _choice.outer_runs = previous
 
 
 def backend_for(x: Tensor) -> str:
@@ -50,12 +49,16 @@ def backend_for(x: Tensor) -> str:
 
 
 def chosen() -> str | None:
-    """The name given to the enclosing `use_backend`, if any."""
-    name = _choice.name
-    if name is None and not torch.compiler.is_compiling() and _open_choices:
-        # On a GPU, checkpointing repeats the forward on one of autograd's own threads.
-        return _open_choices[-1] if torch_private.is_in_backward() else None
-    return name
+    """The name given to the enclosing `use_backend`, if any. A recomputation gets its forward's."""
+    if not torch_private.may_be_checkpointed():
+        return _choice.name
+    # A checkpoint around the `with` block opens it again, so it has nothing to remember.
+    runs = [run for run in _runs() if run not in _choice.outer_runs]
+    return recomputation.settle("backend", _choice.name, runs)
+
+
+def _runs() -> list[torch_private.Run]:
+    return torch_private.checkpoint_runs() + torch_private.reentrant_runs()
 
 
 @torch_private.constant_when_compiled
