@@ -6,6 +6,7 @@ from torch import nn
 from torch.nn.utils import parametrize
 
 from . import layers, swap
+from .interception import find_patch, forward_methods
 from .lookalikes import find_lookalikes
 from .recipe import Recipe
 from .registry import check_model, find_recipe, is_own_block
@@ -45,19 +46,21 @@ def restore(model: nn.Module) -> int:
 
 
 def _accelerate_block(block: nn.Module, known: type, recipe: Recipe) -> tuple[Status, str]:
+    if reason := _foreign_code(block, known):
+        return "left alone", reason
     if isinstance(block, swap.Accelerated) and swap.is_outdated(block, recipe):
         swap.swap_out(block)
     is_new = not isinstance(block, swap.Accelerated)
     try:
-        reason = _structural_obstacle(block, known, recipe)
+        reason = _structural_obstacle(block, recipe)
         dims = layers.spatial_dims(block, recipe)
         fusion = dims and layers.find_fusion(block, recipe, dims)
     except AttributeError as error:
         return "left alone", f"it lacks what its class is known to have ({error})"
     if reason or dims is None:
-        return "left alone", reason or "its pool is replaced or has hooks"
+        return "left alone", reason or "its pool is replaced, patched or hooked"
     if is_new:
-        if reason := find_mismatch(block, recipe, dims):
+        if reason := find_mismatch(block, recipe):
             return "left alone", reason
         swap.swap_in(block, recipe)
     if fusion:
@@ -67,15 +70,18 @@ def _accelerate_block(block: nn.Module, known: type, recipe: Recipe) -> tuple[St
     return "passes fused", "its own layers compute the gate"
 
 
-def _structural_obstacle(block: nn.Module, known: type, recipe: Recipe) -> str | None:
+def _foreign_code(block: nn.Module, known: type) -> str | None:
     stock = block.chanattn_stock if isinstance(block, swap.Accelerated) else type(block)
-    for name, method in swap.forward_methods(known):
-        if name in vars(block):
-            return f"this instance has its own {name}"
+    for name, method in forward_methods(known):
         if getattr(stock, name) is not method:
             return f"its class overrides {known.__name__}.{name}"
+    patch = find_patch(stock, vars(block))
+    return f"{patch} is patched" if patch else None
+
+
+def _structural_obstacle(block: nn.Module, recipe: Recipe) -> str | None:
     if len(inspect.signature(block.forward).parameters) != 1:
-        return "its forward takes more than the map"
+        return "its forward takes more than the feature map"
     if parametrize.is_parametrized(block) and not isinstance(block, swap.Accelerated):
         return "it is parametrized itself"  # Removing a parametrization edits the topmost class.
     return recipe.obstacle(block)

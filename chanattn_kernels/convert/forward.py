@@ -1,35 +1,55 @@
 """An accelerated block's forward: one fused op, or fused passes around its own layers."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
-from .. import checks, functional, layout, torch_private
+from .. import checks, functional, layout, recomputation, torch_private
 from . import layers, module_private
 from .recipe import Recipe
 
-# Around a block's own layers there are two ops, whose host time a smaller map does not repay.
+# Fused passes around a block's layers are two ops. Smaller inputs do not repay their host time.
 FEWEST_ELEMENTS_TO_SPLIT = 2**19
 
 _HALF_DTYPES = (torch.float16, torch.bfloat16)
 
 
-def fused_forward(block: nn.Module, recipe: Recipe, x: Any) -> Tensor | None:
+# The block's stock `forward`, fused passes around its own layers, or one op.
+Path = Literal["stock", "passes"] | layers.Fusion
+
+
+def fused_forward(
+    block: nn.Module, recipe: Recipe, x: Any, is_patched: Callable[[nn.Module], bool]
+) -> Tensor | None:
     """The block's result, or None where its stock `forward` is safer or faster."""
-    if not _is_ordinary_map(x) or module_private.has_global_hooks():
-        return None
+    path = _choose_path(block, recipe, x, is_patched)
+    if torch_private.may_be_checkpointed():
+        # A reentrant checkpoint builds its graph when it recomputes, so any path suits it.
+        path = recomputation.settle(block, path, torch_private.checkpoint_runs())
+    if isinstance(path, tuple):
+        return as_one_op(path, recipe, x)
+    return around_own_layers(block, recipe, x) if path == "passes" else None
+
+
+def _choose_path(
+    block: nn.Module, recipe: Recipe, x: Any, is_patched: Callable[[nn.Module], bool]
+) -> Path:
+    # Modes come first, since they would see the questions that are put to x.
+    if torch_private.has_modes() or not _is_ordinary_map(x) or is_patched(block):
+        return "stock"
+    if module_private.has_global_hooks() or module_private.has_legacy_backward_hook(block):
+        return "stock"
     dims = layers.spatial_dims(block, recipe)
     if dims is None or x.dim() != dims + 2 or recipe.obstacle(block):
-        return None
-    if module_private.has_legacy_backward_hook(block):
-        return None
+        return "stock"
     fusion = None if _is_promoted_by_autocast(x) else layers.find_fusion(block, recipe, dims)
     if fusion is None and not _is_worth_splitting(block, recipe, x):
-        return None
+        return "stock"
     if not layout.is_dense(_channels_first(recipe, x)):
-        return None  # A copy would cost what fusing saves, and change the result's strides.
-    return as_one_op(fusion, recipe, x) if fusion else around_own_layers(block, recipe, x)
+        return "stock"  # A copy would cost what fusing saves, and change the result's strides.
+    return fusion or "passes"
 
 
 def as_one_op(fusion: layers.Fusion, recipe: Recipe, x: Tensor) -> Tensor:
@@ -37,7 +57,7 @@ def as_one_op(fusion: layers.Fusion, recipe: Recipe, x: Tensor) -> Tensor:
 
 
 def around_own_layers(block: nn.Module, recipe: Recipe, x: Tensor) -> Tensor:
-    """Fuses the passes over the map, and calls the layers with the shapes that they always get."""
+    """Fuses the pooling and the scale, and calls the layers with their usual shapes."""
     x = _channels_first(recipe, x)
     batch, channels = x.shape[:2]
     ones = (1,) * (x.dim() - 2)
@@ -123,7 +143,7 @@ def _is_regular_gate(gate: Any, shape: tuple[int, ...], x: Tensor) -> bool:
 
 
 def _is_promoted_by_autocast(x: Tensor) -> bool:
-    """An fp16 map times a bf16 gate, or the other way round, is fp32."""
+    """An fp16 input times a bf16 gate, or the other way round, is fp32."""
     if x.dtype not in _HALF_DTYPES:
         return False
     device = "cuda" if x.is_cuda else "cpu"

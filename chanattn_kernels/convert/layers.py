@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from .. import functional, ops, torch_private
 from . import libraries
+from .interception import find_patch
 from .module_private import child, is_customised, members, weight_and_bias
 from .recipe import Recipe
 
@@ -22,10 +23,11 @@ _NONLINEARITIES: dict[type, str] = {
     nn.Sigmoid: "sigmoid",
     nn.Hardsigmoid: "hardsigmoid",
 }
+_OTHER_LAYERS = (nn.Conv2d, nn.Identity, nn.Linear, nn.Sequential, nn.Conv1d, nn.Conv3d)
 _ONES = (1, (1,), (1, 1), (1, 1, 1))
 _NO_PADDING = ((0, 0), "same", "valid", (0,), (0, 0, 0))
 
-# The name of an op in `functional`, its weights, its activation and its gate.
+# The name of an op in `functional`, the layers with its weights, its activation and its gate.
 Fusion = tuple[str, tuple[Any, ...], str, str]
 
 
@@ -43,7 +45,7 @@ def spatial_dims(block: nn.Module, recipe: Recipe) -> int | None:
         return recipe.spatial_dims
     pool = child(block, recipe.pool)
     dims = _AVERAGE_POOLS.get(type(pool))
-    return dims if dims and pool.output_size in _ONES and not is_customised(pool) else None
+    return dims if dims and pool.output_size in _ONES and not _must_run(pool) else None
 
 
 def find_fusion(block: nn.Module, recipe: Recipe, dims: int) -> Fusion | None:
@@ -60,10 +62,16 @@ def find_fusion(block: nn.Module, recipe: Recipe, dims: int) -> Fusion | None:
 
 
 def run_fusion(fusion: Fusion, x: Tensor) -> Tensor:
-    op, weights, act, gate = fusion
+    op, layers, act, gate = fusion
+    w1, b1 = weight_and_bias(layers[0])
     if op == "eca":
-        return functional.eca(x, *weights, gate=gate)
-    return functional.squeeze_excite(x, *weights, act=act, gate=gate)
+        return functional.eca(x, w1, gate=gate)
+    return functional.squeeze_excite(x, w1, b1, *weight_and_bias(layers[1]), act=act, gate=gate)
+
+
+def _must_run(layer: nn.Module) -> bool:
+    """Whether anything could change or watch what this layer computes."""
+    return is_customised(layer) or find_patch(type(layer), layer.__dict__) != ""
 
 
 def _extend_chain(chain: list[Any], layers: list[Any]) -> bool:
@@ -71,14 +79,23 @@ def _extend_chain(chain: list[Any], layers: list[Any]) -> bool:
     for layer in layers:
         if layer is None:
             continue
-        if not isinstance(layer, nn.Module) or is_customised(layer):
-            return False
         kind = type(layer)
+        is_known = kind in _NONLINEARITIES or kind in _OTHER_LAYERS
+        if kind is not nn.ModuleList and (not is_known or _must_run(layer)):
+            return False
         if kind is nn.Sequential or kind is nn.ModuleList:
             if not _extend_chain(chain, members(layer)):
                 return False
         elif kind is not nn.Identity:
             chain.append(layer)
+    return True
+
+
+def _are_plain(*tensors: Any) -> bool:
+    """A tensor subclass sees, and may change, each operator that it is given to."""
+    for tensor in tensors:
+        if tensor is not None and not torch_private.is_plain(tensor):
+            return False
     return True
 
 
@@ -108,11 +125,11 @@ def _as_squeeze_excite(
         return None
     w1, b1 = weight_and_bias(reduce)
     w2, b2 = weight_and_bias(expand)
-    if not (torch_private.is_plain(w1) and torch_private.is_plain(w2)):
+    if not _are_plain(w1, b1, w2, b2):
         return None
     if w1.shape[1] != w2.shape[0]:  # One gate value may serve all channels.
         return None
-    return "squeeze_excite", (w1, b1, w2, b2), act, gate
+    return "squeeze_excite", (reduce, expand), act, gate
 
 
 def _as_eca(conv: Any, gate_layer: Any) -> Fusion | None:
@@ -128,6 +145,6 @@ def _as_eca(conv: Any, gate_layer: Any) -> Fusion | None:
         and conv.stride == conv.dilation == (1,)
         and conv.out_channels == 1
     )
-    if is_centred_filter and bias is None and torch_private.is_plain(weight):
-        return "eca", (weight,), "", gate
+    if is_centred_filter and bias is None and _are_plain(weight):
+        return "eca", (conv,), "", gate
     return None

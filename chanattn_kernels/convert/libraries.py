@@ -45,7 +45,7 @@ def _attention_pool(block: Any, x: Tensor) -> Tensor:
 
 def _context_obstacle(block: Any) -> str | None:
     only_scales = block.mlp_scale is not None and block.mlp_add is None
-    return None if only_scales else "it adds its context to the map"
+    return None if only_scales else "it adds its context to the feature map"
 
 
 def _gather_obstacle(block: Any) -> str | None:
@@ -122,7 +122,7 @@ NONLINEARITIES = {
 }
 
 _MIXES_BRANCHES = "it mixes several branches with a softmax"
-_VARIES_IN_SPACE = "its gate varies over the map"
+_VARIES_IN_SPACE = "its gate varies from pixel to pixel"
 _SELF_ATTENTION = "it is self-attention between channels, not a gate"
 
 # Channel attention in a wider sense, and why there is nothing to fuse.
@@ -138,7 +138,7 @@ UNFUSABLE = {
     "timm.models.davit.ChannelAttentionV2": _SELF_ATTENTION,
     "timm.models.edgenext.CrossCovarianceAttn": _SELF_ATTENTION,
     "timm.models.xcit.XCA": _SELF_ATTENTION,
-    "torchvision.models.segmentation.lraspp.LRASPPHead": "it pools one map and scales another",
+    "torchvision.models.segmentation.lraspp.LRASPPHead": "it pools one input and scales another",
     "transformers.models.florence2.modeling_florence2.Florence2VisionChannelAttention": (
         _SELF_ATTENTION
     ),

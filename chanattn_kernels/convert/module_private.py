@@ -1,5 +1,6 @@
 """The private parts of `nn.Module` that conversion uses. A test pins each one."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -7,6 +8,9 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 _BLANK_STATE = vars(nn.Module())
+
+# The methods through which a call reaches `forward`, and `forward` its layers and weights.
+CALL_METHODS = ("__call__", "_call_impl", "__getattr__")
 
 
 def has_global_hooks() -> bool:
@@ -19,13 +23,15 @@ def has_global_hooks() -> bool:
 
 
 def is_customised(layer: nn.Module) -> bool:
-    """Whether calling the layer does more than its class's `forward`."""
+    """Whether calling the layer does more than its `forward`: it has hooks, or is compiled."""
+    state = layer.__dict__
     return bool(
         layer._forward_hooks
         or layer._forward_pre_hooks
         or layer._backward_hooks
         or layer._backward_pre_hooks
-        or "forward" in layer.__dict__
+        or "_call_impl" in state
+        or state.get("_compiled_call_impl") is not None
     )
 
 
@@ -46,26 +52,31 @@ def members(container: nn.Module) -> list[Any]:
 
 
 def weight_and_bias(layer: nn.Module) -> tuple[Any, Any]:
-    own = layer._parameters
-    if "weight" in own and "bias" in own:
+    own, state, cls = layer._parameters, layer.__dict__, type(layer).__dict__
+    is_shadowed = "weight" in state or "bias" in state or "weight" in cls or "bias" in cls
+    if "weight" in own and "bias" in own and not is_shadowed:
         return own["weight"], own["bias"]
-    return layer.weight, layer.bias  # Replicas and FSDP hold plain attributes.
+    return layer.weight, layer.bias  # Plain attributes, as in replicas and FSDP, or properties.
 
 
 def bare_copy(module: nn.Module, convert: Callable[[Any, bool], Any]) -> nn.Module:
-    """A copy with no hooks and no instance `forward`; attributes go through `convert`.
+    """A copy with no hooks and no methods of its own; attributes go through `convert`.
 
     Its second argument says whether the value is a buffer.
     """
     twin = object.__new__(type(module))
     nn.Module.__init__(twin)
     for name, value in vars(module).items():
-        if name not in _BLANK_STATE and name not in ("forward", "_compiled_call_impl"):
+        if name not in _BLANK_STATE and not _shadows_method(module, name):
             vars(twin)[name] = convert(value, False)
     for table in ("_parameters", "_buffers", "_modules"):
         for name, value in getattr(module, table).items():
             getattr(twin, table)[name] = convert(value, table == "_buffers")
     return twin
+
+
+def _shadows_method(module: nn.Module, name: str) -> bool:
+    return name == "_compiled_call_impl" or inspect.isfunction(getattr(type(module), name, None))
 
 
 def divert_calls(module: nn.Module, function: Callable[..., Tensor]) -> None:

@@ -21,7 +21,7 @@ _HIDDEN_DIVISORS = {"se": 1, "fca": 1, "gsop": 1, "meca": 2}
 
 
 class ChannelsLast(nn.Module):
-    """Applies a block to a map of shape (N, ..., C), with no copy."""
+    """Applies a block to a feature map of shape (N, ..., C), with no copy."""
 
     def __init__(self, block: nn.Module) -> None:
         super().__init__()
@@ -142,7 +142,7 @@ def _build(
 
 
 def _geometry(old: nn.Module) -> tuple[int | None, int | None, bool]:
-    """Channels, hidden width, and whether the map is (N, ..., C)."""
+    """Channels, hidden width, and whether the feature map is (N, ..., C)."""
     if isinstance(old, ChannelsLast):
         return (*_geometry(old.block)[:2], True)
     if isinstance(old, Block):

@@ -15,11 +15,16 @@ from typing import Any, ClassVar
 from torch import nn
 
 from .forward import fused_forward
+from .interception import find_patch, forward_methods
 from .layers import learn_library_nonlinearities
 from .recipe import Recipe
 from .registry import find_recipe
+from .verify import find_mismatch
 
 Methods = tuple[tuple[str, Callable[..., Any]], ...]
+
+# By stock class, recipe and fingerprint, so that a copy gets the class of its original.
+_classes: dict[tuple[type, Recipe, str], type[nn.Module]] = {}
 
 
 class Accelerated(nn.Module):
@@ -43,8 +48,25 @@ class Accelerated(nn.Module):
         return self
 
 
+class _Unchecked(nn.Module):
+    """A block that is being loaded. It cannot be checked until it has its layers."""
+
+    stock: Any
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        block: nn.Module = self
+        block.__class__ = vars(self).pop("stock")
+        block.__setstate__(state)
+        if reason := _swap_in_if_sound(block):
+            warnings.warn(
+                f"a stored {type(block).__name__} is no longer accelerated: {reason}", stacklevel=2
+            )
+
+
 def swap_in(block: nn.Module, recipe: Recipe) -> None:
-    block.__class__ = _accelerated_class(type(block), recipe)
+    stock: Any = type(block)
+    block.__class__ = cls = _accelerated_class(stock, recipe, forward_methods(stock))
+    _classes[stock, recipe, _fingerprint(stock, recipe)] = cls
 
 
 def swap_out(block: nn.Module) -> None:
@@ -57,36 +79,41 @@ def is_outdated(block: Accelerated, recipe: Recipe) -> bool:
 
 
 def blank_block(stock: type, fingerprint: str) -> nn.Module:
-    """For pickles, which name this function. It stays stock if the class has changed since."""
+    """For pickles, which name this function. Code that is new to this process is checked first."""
     found = find_recipe(stock)
-    if found is None or _fingerprint(stock, found[1]) != fingerprint:
-        return object.__new__(stock)
-    return object.__new__(_accelerated_class(stock, found[1]))
+    if found and (cls := _classes.get((stock, found[1], fingerprint))):
+        return object.__new__(cls)
+    block = object.__new__(_Unchecked)
+    vars(block)["stock"] = stock
+    return block
 
 
-def forward_methods(cls: type) -> Methods:
-    """`forward`, and the methods that it names."""
-    forward = inspect.unwrap(cls.forward)  # type: ignore[attr-defined]
-    names = ("forward", *forward.__code__.co_names)
-    methods = {name: getattr(cls, name, None) for name in names}
-    return tuple(
-        (name, method)
-        for name, method in methods.items()
-        if inspect.isfunction(method) and (name == "forward" or not hasattr(nn.Module, name))
-    )
-
-
-def _accelerated_class(stock: type, recipe: Recipe) -> type[nn.Module]:
+def _swap_in_if_sound(block: nn.Module) -> str | None:
+    """Returns why it did not."""
+    found = find_recipe(type(block))
+    if found is None:
+        return "its class is unknown; see register_block"
+    if patch := find_patch(type(block)):
+        return f"{patch} is patched"
     learn_library_nonlinearities()
-    return _make_class(stock, recipe, forward_methods(stock))
+    reason = find_mismatch(block, found[1])
+    if reason is None:
+        swap_in(block, found[1])
+    return reason
 
 
 @functools.cache
-def _make_class(stock: Any, recipe: Recipe, methods: Methods) -> type[nn.Module]:
+def _accelerated_class(stock: Any, recipe: Recipe, methods: Methods) -> type[nn.Module]:
+    def is_patched(block: nn.Module) -> bool:
+        for name, method in methods:  # These are the ones that were checked.
+            if getattr(stock if name == "forward" else type(block), name) is not method:
+                return True
+        return find_patch(stock, block.__dict__) != ""
+
     @functools.wraps(stock.forward)  # Tracers read the argument's name from the signature.
     def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and _is_unpatched(self, stock, methods):
-            y = fused_forward(self, recipe, args[0])
+        if len(args) == 1 and not kwargs:
+            y = fused_forward(self, recipe, args[0], is_patched)
             if y is not None:
                 return y
         return stock.forward(self, *args, **kwargs)
@@ -99,13 +126,6 @@ def _make_class(stock: Any, recipe: Recipe, methods: Methods) -> type[nn.Module]
     }
     # The name stays, since libraries choose what to shard or initialise by it.
     return type(stock)(stock.__name__, (Accelerated, stock), namespace)
-
-
-def _is_unpatched(block: nn.Module, stock: type, methods: Methods) -> bool:
-    for name, method in methods:
-        if getattr(stock, name) is not method or name in block.__dict__:
-            return False
-    return True
 
 
 def _without_acceleration(cls: Any) -> Any:

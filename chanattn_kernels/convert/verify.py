@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from .. import torch_private
 from ..backends.selection import use_backend
 from . import forward, layers, module_private
 from .recipe import Recipe
@@ -30,26 +31,33 @@ class _Outcome(NamedTuple):
     calls: list[Call]
 
 
-def find_mismatch(block: nn.Module, recipe: Recipe, dims: int) -> str | None:
+def find_mismatch(block: nn.Module, recipe: Recipe) -> str | None:
     """Why the fused forward cannot be trusted to equal the block's own, or None."""
     with (
+        torch_private.without_modes(),
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
-        torch.device("cpu"),
         use_backend("reference"),
     ):
         torch.default_generator.manual_seed(0)
         try:
-            return _compare(block, recipe, dims)
+            return _compare(block, recipe)
         except Exception as error:  # The code is another library's, and may raise anything.
             summary = str(error).partition("\n")[0]
             return f"it could not be checked ({type(error).__name__}: {summary})"
 
 
-def _compare(block: nn.Module, recipe: Recipe, dims: int) -> str | None:
+def _compare(block: nn.Module, recipe: Recipe) -> str | None:
+    twin, copies = _stand_in(block)
+    twin.eval()
+    dims = layers.spatial_dims(twin, recipe)
+    if dims is None:
+        return "its pool is not a plain global mean"
+    fusion = layers.find_fusion(twin, recipe, dims)  # First, since watched layers are never fused.
     calls: list[Call] = []
-    twin = _stand_in(block, calls).eval()
+    for module in copies:
+        _watch(module, calls)
     x = _probe(block_widths(block, recipe)[0] or _ANY_CHANNELS, dims, recipe)
     grad = torch.randn_like(x)
     pool = recipe.pool and getattr(twin, recipe.pool)
@@ -62,7 +70,6 @@ def _compare(block: nn.Module, recipe: Recipe, dims: int) -> str | None:
         (dx,) = torch.autograd.grad(y, leaf, grad)
         return _Outcome(y, dx, [call for call in calls if call[0] is not pool])
 
-    fusion = layers.find_fusion(twin, recipe, dims)
     for twin.training in (False, True):
         stock = observe(twin.forward)
         split = observe(lambda x: forward.around_own_layers(twin, recipe, x))
@@ -87,8 +94,8 @@ def _probe(channels: int, dims: int, recipe: Recipe) -> Tensor:
     return x.movedim(1, -1) if recipe.pooled_shape == "last" else x
 
 
-def _stand_in(block: nn.Module, calls: list[Call]) -> nn.Module:
-    """A copy whose layers note their calls in `calls`."""
+def _stand_in(block: nn.Module) -> tuple[nn.Module, list[nn.Module]]:
+    """A copy with random weights, and every module in it."""
     twins: dict[nn.Module, nn.Module] = {}
 
     def convert(value: Any, is_buffer: bool) -> Any:
@@ -97,16 +104,18 @@ def _stand_in(block: nn.Module, calls: list[Call]) -> nn.Module:
         if not isinstance(value, nn.Module):
             return copy.copy(value) if isinstance(value, (list, dict, set)) else value
         if value not in twins:
-            twin = twins[value] = module_private.bare_copy(value, convert)
-
-            def call(*args: Any, **kwargs: Any) -> Tensor:
-                calls.append((twin, [arg.shape for arg in args if isinstance(arg, Tensor)]))
-                return twin.forward(*args, **kwargs)
-
-            module_private.divert_calls(twin, call)
+            twins[value] = module_private.bare_copy(value, convert)
         return twins[value]
 
-    return convert(block, False)
+    return convert(block, False), list(twins.values())
+
+
+def _watch(module: nn.Module, calls: list[Call]) -> None:
+    def call(*args: Any, **kwargs: Any) -> Tensor:
+        calls.append((module, [arg.shape for arg in args if isinstance(arg, Tensor)]))
+        return module.forward(*args, **kwargs)
+
+    module_private.divert_calls(module, call)
 
 
 def _random_like(tensor: Tensor, is_buffer: bool) -> Tensor:

@@ -29,6 +29,14 @@ def test_a_module_call_consults_no_other_hooks():
     assert names == kinds | {f"_global{kind}" for kind in kinds}
 
 
+def test_a_call_goes_through_the_known_methods():
+    assert set(nn.Module.__call__.__code__.co_names) == {"_compiled_call_impl", "_call_impl"}
+    assert set(module_private.CALL_METHODS) <= vars(nn.Module).keys()
+    layer = nn.ReLU()
+    layer.compile(backend="eager")
+    assert module_private.is_customised(layer)
+
+
 def test_legacy_backward_hooks_are_told_apart():
     layer = nn.ReLU()
     layer.register_backward_hook(print)

@@ -8,11 +8,12 @@ import torch
 import torch.nn.functional as F
 from timm.layers import SEModule
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn.modules import module as torch_module
 from torchvision.ops import SqueezeExcitation
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import registry
+from chanattn_kernels.convert import registry, swap
 
 from .support import CHANNELS as C
 from .support import assert_same_function, network, twins, uses_kernels
@@ -59,14 +60,33 @@ OTHER_VERSIONS = {
 }
 
 
+def another_version(name):
+    """torchvision's block, as a later release might write it."""
+    forward = OTHER_VERSIONS[name]
+    forward.__qualname__ = "Revised.<lambda>"
+    cls = type("Revised", (SqueezeExcitation,), {"forward": forward})
+    registry._registered[cls] = registry.find_recipe(SqueezeExcitation)[1]
+    return cls
+
+
 @pytest.mark.parametrize("name", OTHER_VERSIONS)
-def test_another_version_of_a_class_is_left_alone(name, monkeypatch):
-    monkeypatch.setattr(SqueezeExcitation, "forward", OTHER_VERSIONS[name])
-    block = SqueezeExcitation(C, 4).eval()
+def test_another_version_of_a_class_is_left_alone(name):
+    block = (cls := another_version(name))(C, 4).eval()
     block.extra = nn.Identity()
     nn.init.zeros_(block.fc2.weight)  # With these weights, a detached input would not show.
-    assert only_reason(block)
-    assert type(block) is SqueezeExcitation
+    assert only_reason(block).startswith(("its forward", "it could not be checked"))
+    assert type(block) is cls
+
+
+@pytest.mark.parametrize("known", [True, False])
+def test_a_stored_block_that_fails_the_check_is_loaded_stock_with_a_warning(known):
+    cls = another_version("residual") if known else Recalibration
+    stock = cls(C, 4) if known else cls()
+    block = swap.blank_block(cls, "the fingerprint of other code")
+    with pytest.warns(UserWarning, match="another function" if known else "register_block"):
+        block.__setstate__(vars(stock))
+    assert type(block) is cls
+    assert vars(block).keys() == vars(stock).keys()
 
 
 def test_a_renamed_layer_is_reported():
@@ -79,9 +99,13 @@ def test_a_class_patched_after_the_swap_takes_effect_in_copies_too(monkeypatch):
     stock, fast = twins()
     saved = pickle.dumps(fast)
     monkeypatch.setattr(SqueezeExcitation, "forward", OTHER_VERSIONS["residual"])
-    for model in (fast, pickle.loads(saved), copy.deepcopy(fast)):
+    models = (fast, pickle.loads(saved), copy.deepcopy(fast))
+    for model in models:
         assert_same_function(stock, model)
-    assert "another function" in only_reason(fast)
+    assert only_reason(fast) == "SqueezeExcitation.forward is patched"
+    monkeypatch.undo()
+    for model in models:
+        assert uses_kernels(assert_same_function(stock, model))
 
 
 @pytest.mark.parametrize("method", ["forward", "_scale"])
@@ -123,6 +147,11 @@ def test_checking_touches_no_generator_statistics_or_hooks():
 def test_accelerate_works_in_any_mode(context):
     with context():
         assert ck.accelerate(SEModule(C, norm_layer=nn.BatchNorm2d).half()).fused
+
+
+def test_a_model_of_fake_tensors_can_be_accelerated():
+    with FakeTensorMode():
+        assert ck.accelerate(SEModule(C)).fused
 
 
 def test_unknown_blocks_are_reported_but_not_their_owners():
