@@ -4,6 +4,9 @@ A map x has shape (N, C, H, W); mean and max pooling also take (N, C, L) and (N,
 It may be fp16, bf16, fp32 or fp64, channels-first or channels-last, and the result matches it.
 Weights may have any of these dtypes. Everything between x and the result is computed in fp32
 (fp64 for fp64).
+
+Where an op draws no random numbers, `training` matters only to an export: with `training=False`,
+hierarchical pooling at the default τ is recorded as `max_pool2d`, whose ties share no gradient.
 """
 
 from collections.abc import Callable, Sequence
@@ -35,23 +38,27 @@ __all__ = [
 _CLOCAL = Op("avg_max", "clocal", True)
 
 
-def global_hierarchical_pool(x: Tensor, tau: float = DEFAULT_TAU) -> Tensor:
+def global_hierarchical_pool(
+    x: Tensor, tau: float = DEFAULT_TAU, *, training: bool = True
+) -> Tensor:
     """(N, C, H, W) to (N, C): the mean of the smooth maxima of 3×3 windows (stride 3, padding 1).
 
     A window with maximum m has the value `m + τ·ln Σ exp((x − m)/τ)`, so tied maxima share its
     gradient equally. τ lies in [1e-30, 1e30].
     """
-    return run(Op("ghp", tau=tau), (x, None))
+    return run(Op("ghp", tau=tau, training=training), (x, None))
 
 
-def global_pool(x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7) -> Tensor:
+def global_pool(
+    x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7, training: bool = True
+) -> Tensor:
     """Any squeeze on its own.
 
     "avg", "max" (ties share the gradient), "ghp", "energy" (Σx²) and "dct" (as in `fca`) give
     (N, C). "avg_max" and "moments" (mean and unbiased variance) give (N, 2, C).
     """
     checks.choice("pool", pool, ALL_POOLS)
-    return run(Op(pool, tau=tau, grid=grid), (x, None))
+    return run(Op(pool, tau=tau, training=training, grid=grid), (x, None))
 
 
 def smooth_max_pool2d(
@@ -60,9 +67,12 @@ def smooth_max_pool2d(
     stride: int | Sequence[int] | None = None,
     padding: int | Sequence[int] = 0,
     tau: float = DEFAULT_TAU,
+    *,
+    training: bool = True,
 ) -> Tensor:
     """Like `max_pool2d`, with `m + τ·ln Σ exp((x − m)/τ)` for each window. Windows may overlap."""
-    return run(Op("window", tau=tau, window=checks.window(kernel_size, stride, padding)), (x, None))
+    window = checks.window(kernel_size, stride, padding)
+    return run(Op("window", tau=tau, training=training, window=window), (x, None))
 
 
 def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
@@ -190,6 +200,7 @@ def squeeze_excite(
     act: str = "relu",
     gate: str = "sigmoid",
     tau: float = DEFAULT_TAU,
+    training: bool = True,
 ) -> Tensor:
     """`x · gate(w2 @ act(w1 @ pool(x) + b1) + b2)`. The biases may be None.
 
@@ -197,15 +208,23 @@ def squeeze_excite(
     "relu", "silu", "gelu", "hardswish" or "leaky_relu" (slope 0.01); `gate` is "sigmoid" or
     "hardsigmoid".
     """
-    op = Op(checks.block_pool(pool), "se", True, tau, act=act, gate=gate)
+    op = Op(checks.block_pool(pool), "se", True, tau, training, act=act, gate=gate)
     return run(op, (x, None, w1, b1, w2, b2))
 
 
 def eca(
-    x: Tensor, weight: Tensor, *, pool: str = "avg", gate: str = "sigmoid", tau: float = DEFAULT_TAU
+    x: Tensor,
+    weight: Tensor,
+    *,
+    pool: str = "avg",
+    gate: str = "sigmoid",
+    tau: float = DEFAULT_TAU,
+    training: bool = True,
 ) -> Tensor:
     """`x · gate(filter(pool(x)))`: a zero-padded filter, (k,) or (1, 1, k), along the channels."""
-    return run(Op(checks.block_pool(pool), "eca", True, tau, gate=gate), (x, None, weight))
+    return run(
+        Op(checks.block_pool(pool), "eca", True, tau, training, gate=gate), (x, None, weight)
+    )
 
 
 def fca(x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7) -> Tensor:
@@ -223,10 +242,13 @@ def channel_attention(
     pool: str = "avg",
     tau: float = DEFAULT_TAU,
     grid: int = 7,
+    training: bool = True,
 ) -> Tensor:
     """`x · excite(global_pool(x, pool))`, with the gradient of x written in one pass.
 
     `excite` gets the pooled vector in fp32 (fp64 for fp64) and returns a gate for `channel_scale`.
     """
     checks.choice("pool", pool, ALL_POOLS)
-    return dispatch.run_around(Op(pool, tau=tau, grid=grid, wide=True), x, excite)
+    return dispatch.run_around(
+        Op(pool, tau=tau, training=training, grid=grid, wide=True), x, excite
+    )

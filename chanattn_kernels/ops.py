@@ -72,6 +72,11 @@ class Op(NamedTuple):
 SCALE = Op(scale=True)
 
 
+def takes_hard_max(tau: float, dtype: torch.dtype) -> bool:
+    """Whether the plain maximum may stand for a window's value."""
+    return tau <= HARD_MAX_TAU and dtype != torch.float64
+
+
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:
     """The dtype of sums, pooled vectors and gates."""
     return torch.promote_types(dtype, torch.float32)

@@ -1,17 +1,19 @@
 """The reference against the papers' formulas, written out another way."""
 
 import inspect
+import itertools
 import math
 
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import chanattn_kernels as ck
 from chanattn_kernels import functional, reference
-from chanattn_kernels.reference.pooling import DCT_FREQUENCIES
+from chanattn_kernels.reference.pooling import DCT_FREQUENCIES, dct_profiles
 from chanattn_kernels.selfcheck.peers import plain_form
-from tests.support.cases import CASES, MODULES, module_and_input, over
+from tests.support.cases import CASES, MODULES, in_layout, module_and_input, over, over_layouts
 from tests.support.judge import on_reference
 
 
@@ -78,7 +80,7 @@ def test_clocal_unfolded(channels):
 
 
 @pytest.mark.parametrize("size", [(7, 7), (3, 5), (16, 23)])
-@pytest.mark.parametrize("grid", [7, 14, 16])
+@pytest.mark.parametrize("grid", [7, 14, 16, 100])
 def test_dct_pooling_unfolded(size, grid):
     def cosine(frequency):
         wave = torch.cos(
@@ -115,3 +117,120 @@ def test_hierarchical_pooling_with_its_own_average():
     torch.testing.assert_close(
         ck.HierarchicalPool2d(3, 3, 1, 0.5)(x), ck.GlobalHierarchicalPool2d(0.5)(x)
     )
+
+
+def window_by_window(x, size, stride, padding, tau):
+    """Eq. 3 from each window's own slice of x. Autograd gives Eq. 4."""
+
+    def slices(axis):
+        last = x.shape[2 + axis] + padding[axis] - size[axis]
+        starts = range(-padding[axis], last + 1, stride[axis])
+        return [slice(max(start, 0), start + size[axis]) for start in starts]
+
+    values = []
+    for rows, columns in itertools.product(slices(0), slices(1)):
+        window = x[:, :, rows, columns].flatten(2)
+        peak = window.detach().amax(2, keepdim=True)
+        values.append(peak + tau * ((window - peak) / tau).exp().sum(2, keepdim=True).log())
+    return torch.cat(values, 2).unflatten(2, (len(slices(0)), len(slices(1))))
+
+
+@over_layouts
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=str)
+@pytest.mark.parametrize("tau", [1e-12, 1e-11, 0.5])
+@pytest.mark.parametrize(
+    "window",
+    [
+        ((3, 3), (3, 3), (1, 1)),
+        ((2, 4), (2, 4), (0, 2)),
+        ((3, 2), (2, 3), (1, 0)),
+        ((21, 17), (1, 2), (9, 8)),
+        ((65536, 65535), (1, 65536), (32768, 32765)),
+        ((65536, 65536), (65536, 65536), (32768, 32768)),
+    ],
+    ids=str,
+)
+def test_any_window_with_ties_and_near_ties(window, tau, dtype, layout):
+    x = torch.randn(2, 3, 9, 11, dtype=dtype).round()
+    x[0] *= 1e-12
+    x = in_layout(x, layout).requires_grad_()
+    y, expected = reference.smooth_max_pool2d(x, *window, tau), window_by_window(x, *window, tau)
+    grad = torch.randn_like(y)
+    torch.testing.assert_close(y, expected)
+    torch.testing.assert_close(reference.smooth_max_pool2d(x.detach(), *window, tau), expected)
+    torch.testing.assert_close(*(torch.autograd.grad(t, x, grad) for t in (y, expected)))
+
+
+@pytest.mark.parametrize("tau", [1e-12, 1e-11])
+@pytest.mark.parametrize("window", [(3, 3, 1), (3, 2, 1), (2, 3, 0)], ids=str)
+@pytest.mark.parametrize("transformed", [False, True])
+def test_nan_and_infinities_lie_where_the_kernels_put_them(window, tau, transformed):
+    def sprinkled(shape):
+        special = torch.tensor([math.nan, math.inf, -math.inf])[torch.randint(3, shape)]
+        return torch.where(torch.rand(shape) < 0.1, special, torch.randn(shape).round())
+
+    def pool(x):
+        return functional.smooth_max_pool2d(x, *window, tau)
+
+    x = sprinkled((4, 8, 9, 12))
+    x[0, 0], x[0, 1] = -math.inf, torch.finfo(x.dtype).min
+    with ck.use_backend("cpp"):
+        expected = pool(x.requires_grad_())
+    grad = sprinkled(expected.shape)
+    if transformed:
+        y, backward = torch.func.vjp(pool, x)
+        dx = backward(grad)
+    else:
+        y = on_reference(pool, x)
+        dx = torch.autograd.grad(y, x, grad)
+    torch.testing.assert_close(y, expected, equal_nan=True)
+    torch.testing.assert_close(dx, torch.autograd.grad(expected, x, grad), equal_nan=True)
+
+
+class Work(TorchDispatchMode):
+    """Records each operator's name and the elements of its result."""
+
+    def __init__(self):
+        super().__init__()
+        self.names, self.sizes = [], []
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        result = operator(*args, **(kwargs or {}))
+        self.names.append(operator.overloadpacket.__name__)
+        self.sizes.append(result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
+@pytest.mark.parametrize("tau", [1e-12, 0.5])
+@pytest.mark.parametrize("size", [31, 65535])
+def test_a_window_costs_its_side_and_no_more_than_the_feature_map_allows(size, tau):
+    x = torch.randn(1, 1, 32, 32, requires_grad=True)
+    with Work() as work:
+        reference.smooth_max_pool2d(x, size, 1, size // 2, tau).sum().backward()
+    assert max(work.sizes) <= min(size, 2 * 32) * x.numel()
+    assert len(work.names) < 300
+
+
+@pytest.mark.parametrize("length", [3, 1000, 5000])
+def test_dct_tables_cost_the_sum_of_grid_and_length(length):
+    with Work() as work:
+        assert dct_profiles(torch.empty(0), 0, length, 1024).shape == (16, length)
+    assert max(work.sizes) <= 16 * (1024 + 2 * length)
+
+
+@pytest.mark.parametrize("needs_gradient", [False, True])
+def test_a_forward_at_the_default_tau_is_max_pooling(needs_gradient):
+    x = torch.randn(2, 3, 8, 9, requires_grad=needs_gradient)
+    with Work() as work:
+        reference.global_hierarchical_pool(x)
+    assert set(work.names) - {"clone", "detach", "promote_types"} == {
+        "max_pool2d_with_indices",
+        "mean",
+    }
+
+
+@pytest.mark.parametrize("name", ["gsaca", "meca", "window", "ghp-soft"])
+def test_a_step_reads_no_values_on_the_host(name):
+    inputs = CASES[name].inputs(device="meta")  # Reading a value of such a tensor raises.
+    gradients = torch.autograd.grad(CASES[name](*inputs, api=reference).sum(), inputs)
+    assert [t.shape for t in gradients] == [t.shape for t in inputs]

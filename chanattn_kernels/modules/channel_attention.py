@@ -27,7 +27,7 @@ class ChannelAttention(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         return functional.channel_attention(
-            x, self._excite, pool=self.pool, tau=self.tau, grid=self.grid
+            x, self._excite, pool=self.pool, tau=self.tau, grid=self.grid, training=self.training
         )
 
     def _excite(self, z: Tensor) -> Tensor:

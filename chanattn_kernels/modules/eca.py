@@ -45,4 +45,6 @@ class ECA(Block):
 
     def forward(self, x: Tensor) -> Tensor:
         checks.module_input(x, self.channels)
-        return functional.eca(x, self.weight, pool=self.pool, gate=self.gate, tau=self.tau)
+        return functional.eca(
+            x, self.weight, pool=self.pool, gate=self.gate, tau=self.tau, training=self.training
+        )

@@ -23,7 +23,8 @@ class GlobalHierarchicalPool2d(nn.Module):
         self.tau = tau
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.global_hierarchical_pool(x, self.tau)[:, :, None, None]
+        z = functional.global_hierarchical_pool(x, self.tau, training=self.training)
+        return z[:, :, None, None]
 
     def extra_repr(self) -> str:
         return f"tau={self.tau}"
@@ -61,7 +62,7 @@ class HierarchicalPool2d(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         peaks = functional.smooth_max_pool2d(
-            x, self.kernel_size, self.stride, self.padding, self.tau
+            x, self.kernel_size, self.stride, self.padding, self.tau, training=self.training
         )
         if self.avg_kernel_size is None:
             return functional.global_pool(peaks, "avg")[:, :, None, None]

@@ -57,4 +57,5 @@ class SqueezeExcite(Block):
             act=self.act,
             gate=self.gate,
             tau=self.tau,
+            training=self.training,
         )

@@ -31,15 +31,19 @@ __all__ = [
 ]
 
 
-def global_hierarchical_pool(x: Tensor, tau: float = DEFAULT_TAU) -> Tensor:
+def global_hierarchical_pool(
+    x: Tensor, tau: float = DEFAULT_TAU, *, training: bool = True
+) -> Tensor:
     """The mean of the smooth maxima of 3×3 windows (Eq. 3 to 5)."""
-    return _run(Op("ghp", tau=tau), (x, None))
+    return _run(Op("ghp", tau=tau, training=training), (x, None))
 
 
-def global_pool(x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7) -> Tensor:
+def global_pool(
+    x: Tensor, pool: str, *, tau: float = DEFAULT_TAU, grid: int = 7, training: bool = True
+) -> Tensor:
     """Any squeeze on its own."""
     checks.choice("pool", pool, ALL_POOLS)
-    return _run(Op(pool, tau=tau, grid=grid), (x, None))
+    return _run(Op(pool, tau=tau, training=training, grid=grid), (x, None))
 
 
 def smooth_max_pool2d(
@@ -48,11 +52,12 @@ def smooth_max_pool2d(
     stride: int | Sequence[int] | None = None,
     padding: int | Sequence[int] = 0,
     tau: float = DEFAULT_TAU,
+    *,
+    training: bool = True,
 ) -> Tensor:
     """Smooth-max pooling with any window (Eq. 3)."""
-    return _run(
-        Op("window", tau=tau, window=checks.window(kernel_size, stride, padding)), (x, None)
-    )
+    window = checks.window(kernel_size, stride, padding)
+    return _run(Op("window", tau=tau, training=training, window=window), (x, None))
 
 
 def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
@@ -161,17 +166,26 @@ def squeeze_excite(
     act: str = "relu",
     gate: str = "sigmoid",
     tau: float = DEFAULT_TAU,
+    training: bool = True,
 ) -> Tensor:
     """Squeeze-and-Excitation."""
-    op = Op(checks.block_pool(pool), "se", True, tau, act=act, gate=gate)
+    op = Op(checks.block_pool(pool), "se", True, tau, training, act=act, gate=gate)
     return _run(op, (x, None, w1, b1, w2, b2))
 
 
 def eca(
-    x: Tensor, weight: Tensor, *, pool: str = "avg", gate: str = "sigmoid", tau: float = DEFAULT_TAU
+    x: Tensor,
+    weight: Tensor,
+    *,
+    pool: str = "avg",
+    gate: str = "sigmoid",
+    tau: float = DEFAULT_TAU,
+    training: bool = True,
 ) -> Tensor:
     """Efficient Channel Attention."""
-    return _run(Op(checks.block_pool(pool), "eca", True, tau, gate=gate), (x, None, weight))
+    return _run(
+        Op(checks.block_pool(pool), "eca", True, tau, training, gate=gate), (x, None, weight)
+    )
 
 
 def fca(x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7) -> Tensor:
@@ -186,10 +200,13 @@ def channel_attention(
     pool: str = "avg",
     tau: float = DEFAULT_TAU,
     grid: int = 7,
+    training: bool = True,
 ) -> Tensor:
     """`x · excite(pool(x))`."""
     checks.choice("pool", pool, ALL_POOLS)
-    return channel_scale(x, excite(_run(Op(pool, tau=tau, grid=grid, wide=True), (x, None))))
+    return channel_scale(
+        x, excite(_run(Op(pool, tau=tau, training=training, grid=grid, wide=True), (x, None)))
+    )
 
 
 def _run(op: Op, inputs: Inputs) -> Tensor:

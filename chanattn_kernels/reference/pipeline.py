@@ -44,9 +44,10 @@ def _evaluate(op: Op, lead: Tensor, inputs: Inputs, noise: Tensor | None) -> Ten
     widened: list[Any] = [None if tensor is None else tensor.to(dtype) for tensor in inputs]
     x, z, *weights = widened
     if op.pool == "window":
-        return _in_layout_of(lead, pooling.window_pool(x, op.window, op.tau).to(lead.dtype))
+        peaks = pooling.window_pool(x, op.window, op.tau, op.training)
+        return _in_layout_of(lead, peaks.to(lead.dtype))
     if op.pool:
-        z = pooling.squeeze(x, op.pool, op.tau, op.grid)
+        z = pooling.squeeze(x, op.pool, op.tau, op.grid, op.training)
     if op.excite:
         z = _excite(op, z, weights, noise)
     if op.scale:

@@ -1,4 +1,7 @@
-"""The squeezes. They compute in the dtype that they are given."""
+"""The squeezes. They compute in the dtype that they are given.
+
+Core ML's converter lacks `&`, `|`, `new_ones` and `where(mask, tensor, number)`.
+"""
 
 import math
 
@@ -6,8 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..ops import DEFAULT_TAU
+from ..ops import HARD_MAX_TAU
+from . import hard_max
+from .hard_max import Span
 
+_GHP_WINDOW = (3, 3, 3, 3, 1, 1)
 _UNDERFLOW = 746  # exp(−this) is 0 even in fp64.
 
 # FcaNet's sixteen best frequencies on a 7×7 grid: along the rows, then along the columns.
@@ -17,58 +23,71 @@ DCT_FREQUENCIES = (
 )
 
 
-def smooth_max(windows: Tensor, inside: Tensor, dims: tuple[int, ...], tau: float) -> Tensor:
-    """m + τ·ln Σ exp((x − m)/τ) over `dims`. Where `inside` is false, windows hold −∞ padding."""
-    peak = windows.detach().amax(dims, keepdim=True)
-    distance = torch.where(windows == peak, 0.0, peak - windows.detach())
-    rivals = (distance < 3 * tau) & inside
-    count = rivals.sum(dims, keepdim=True)
+def window_pool(x: Tensor, window: tuple[int, ...], tau: float, training: bool) -> Tensor:
+    """Eq. 3: m + τ·ln Σ exp((x − m)/τ) over each window, where m is its maximum."""
+    spans = _trimmed(window[0::2], x.shape[2]), _trimmed(window[1::2], x.shape[3])
+    peaks = hard_max.pool(x, *spans, tau, training)
+    if peaks is not None:
+        return peaks
+    # Down, then across, so that the cost grows with a window's side and not with its area.
+    # A part of a window has its own m and Σ; for one element they are x and 1.
+    m, total = x, torch.ones_like(x[:1, :1, :, :1])
+    for span in spans:
+        merged = _merge(_taps(m, *span, -math.inf), _taps(total, *span, 0.0), tau)
+        m, total = (t.squeeze(2).transpose(2, 3).contiguous() for t in merged)
+    # Only now may NaN enter the gradient, since some columns lie in no window.
+    return (m + tau * total.log()) * torch.ones_like(m).masked_fill(m != m, math.nan)
+
+
+def _merge(parts: Tensor, totals: Tensor, tau: float) -> tuple[Tensor, Tensor]:
+    """The m and Σ of the parts along dimension 2. Padding has Σ = 0."""
+    peak = parts.detach().amax(2, keepdim=True)
+    distance = (peak - parts.detach()).masked_fill(~(parts < peak), 0.0)  # Infinities tie.
+    if tau <= HARD_MAX_TAU and not hard_max.is_onnx_export():
+        # The gradient of Eq. 4 passes through m, with constant shares: at a tie, their derivative
+        # is of size 1/τ. Half of the weighted mean cannot overflow, and nansum leaves out 0·∞.
+        terms = totals * torch.exp2(distance * (-math.log2(math.e) / tau))
+        total = terms.sum(2, keepdim=True)
+        half = (parts * (terms / (2 * total))).nansum(2, keepdim=True)
+        return peak + 2 * (half - half.detach().nan_to_num(0.0, 0.0, 0.0)), total
     # Any m gives the same function, so m is mostly a constant. But a clear winner takes its
     # gradient through m, or second derivatives would hold terms of size 1/τ that cancel only
     # roughly. So do infinite maxima, since no gradient passes through ∞ − ∞.
-    is_settled = (count == 1) | peak.isinf()
-    winners = rivals & is_settled
-    m = torch.where(
-        is_settled, torch.where(winners, windows, 0.0).sum(dims, keepdim=True) / count, peak
-    )
+    rivals = (distance < 3 * tau).logical_and(totals > 0)
+    is_settled = (rivals.sum(2, keepdim=True) == 1).logical_or(~(peak.abs() < math.inf))
+    winners = rivals.logical_and(is_settled)
+    shares = totals.detach().masked_fill(~winners, 0.0)
+    shares = shares / shares.sum(2, keepdim=True).clamp(min=1)
+    m = (parts.masked_fill(~winners, 0.0) * shares).sum(2, keepdim=True)
+    m = torch.where(is_settled, m, peak)
     # Terms that underflow stay apart from m, so that an infinite gradient does not become NaN.
-    gap = windows - torch.where(distance > _UNDERFLOW * tau, peak, m)
-    gap = torch.where(winners, 0.0, torch.where(inside, gap, -math.inf))
-    return m.sum(dims) + tau * torch.log(torch.exp(gap / tau).sum(dims))
+    gap = parts - torch.where(distance > _UNDERFLOW * tau, peak, m)
+    gap = gap.masked_fill(winners.logical_or(totals == 0), 0.0)
+    return m, (totals * torch.exp(gap / tau)).sum(2, keepdim=True)
 
 
-def window_pool(x: Tensor, window: tuple[int, ...], tau: float) -> Tensor:
-    """Smooth-max pooling with any kernel size, stride and padding (Eq. 3)."""
-    rows, columns, row_stride, column_stride, row_padding, column_padding = window
-
-    def taps(plane: Tensor, fill: float) -> Tensor:
-        padded = F.pad(plane, (column_padding,) * 2 + (row_padding,) * 2, value=fill)
-        down = [padded[:, :, i : i + 1 - rows or None : row_stride] for i in range(rows)]
-        across = [slice(j, j + 1 - columns or None, column_stride) for j in range(columns)]
-        return torch.stack([band[:, :, :, part] for band in down for part in across])
-
-    return smooth_max(taps(x, -math.inf), taps(_ones_plane(x), 0.0) > 0, (0,), tau)
+def _taps(x: Tensor, size: int, stride: int, padding: int, fill: float) -> Tensor:
+    """(N, C, H, W) to (N, C, size, windows, W). Not every exporter has `Tensor.unfold`."""
+    starts = torch.arange(0, x.shape[2] + 2 * padding - size + 1, stride, device=x.device)
+    rows = torch.arange(size, device=x.device).unsqueeze(1) + starts
+    taps = F.pad(x, (0, 0, padding, padding), value=fill).index_select(2, rows.flatten())
+    return taps.reshape(x.shape[0], x.shape[1], size, starts.shape[0], x.shape[3])
 
 
-def hierarchical_pool(x: Tensor, tau: float) -> Tensor:
-    """The mean of the smooth maxima of 3×3 windows with stride 3 and padding 1."""
-    height, width = x.shape[2], x.shape[3]
-    down, across = (height + 2) // 3, (width + 2) // 3
-
-    def tiles(plane: Tensor, fill: float) -> Tensor:
-        # One more than is needed at the end, so that an exporter sees one case for all sizes.
-        padded = F.pad(plane, (1, 2, 1, 2), value=fill)[:, :, : 3 * down, : 3 * across]
-        return padded.reshape(plane.shape[0], plane.shape[1], down, 3, across, 3)
-
-    inside = tiles(_ones_plane(x), 0.0) > 0
-    return smooth_max(tiles(x, -math.inf), inside, (3, 5), tau).mean((2, 3))
+def _trimmed(span: tuple[int, ...], length: int) -> Span:
+    """The same windows, less the padding that all of them hold at both ends."""
+    size, stride, padding = span
+    if isinstance(length, int) and size - padding > length:
+        spare = min(size - padding - length, padding)
+        return size - 2 * spare, stride, padding - spare
+    return size, stride, padding
 
 
 def moments(x: Tensor) -> Tensor:
     """The mean and the unbiased variance, which is 0 for a single position."""
     flat = x.flatten(2)
     mean = flat.mean(2, keepdim=True)
-    freedom = (flat.new_ones(flat.shape[2]).sum() - 1).clamp(min=1)
+    freedom = (torch.ones_like(flat[:1, :1]).sum() - 1).clamp(min=1)
     return torch.stack((mean.squeeze(2), (flat - mean).square().sum(2) / freedom), 1)
 
 
@@ -82,31 +101,35 @@ def dct_profiles(like: Tensor, axis: int, length: int, grid: int) -> Tensor:
         ]
         for frequency in DCT_FREQUENCIES[axis]
     ]
-    cell = torch.arange(grid, device=like.device).unsqueeze(1)
+    # A position lies in a few neighbouring cells, each of which averages `width` positions.
     position = torch.arange(length, device=like.device)
-    covers = ((position + 1) * grid > cell * length) & (position * grid < (cell + 1) * length)
-    share = covers.to(like.dtype)
-    return (like.new_tensor(cosines).unsqueeze(2) * (share / share.sum(1, keepdim=True))).sum(1)
+    steps = torch.arange(grid // length + 2, device=like.device).unsqueeze(1)
+    cell = position * grid // length + steps
+    covers = cell * length < (position + 1) * grid
+    width = ((cell + 1) * length + grid - 1) // grid - cell * length // grid
+    weights = like.new_tensor(cosines)[:, cell.clamp(max=grid - 1).int()]
+    return (weights * (covers.to(like.dtype) / width.to(like.dtype))).sum(1)
 
 
 def dct_weights(like: Tensor, channels: int, height: int, width: int, grid: int) -> Tensor:
     """(C, H, W): the weight of each element in FcaNet's pooling."""
-    basis = torch.arange(channels, device=like.device) * 16 // channels
+    # Core ML's quotients are floats, so indices that come from one are cast.
+    basis = (torch.arange(channels, device=like.device) * 16 // channels).int()
     rows = dct_profiles(like, 0, height, grid).index_select(0, basis)
     columns = dct_profiles(like, 1, width, grid).index_select(0, basis)
     return rows.unsqueeze(2) * columns.unsqueeze(1)
 
 
-def squeeze(x: Tensor, pool: str, tau: float = DEFAULT_TAU, grid: int = 7) -> Tensor:
-    """A map to (N, C), or to (N, 2, C) for "avg_max" and "moments"."""
+def squeeze(x: Tensor, pool: str, tau: float, grid: int, training: bool) -> Tensor:
+    """A feature map to (N, C), or to (N, 2, C) for "avg_max" and "moments"."""
     if pool == "ghp":
-        return hierarchical_pool(x, tau)
+        return window_pool(x, _GHP_WINDOW, tau, training).mean((2, 3))
     if pool == "avg":
         return x.flatten(2).mean(2)
     if pool == "max":
         return x.flatten(2).amax(2)
     if pool == "avg_max":
-        return torch.stack((squeeze(x, "avg"), squeeze(x, "max")), 1)
+        return torch.stack((x.flatten(2).mean(2), x.flatten(2).amax(2)), 1)
     if pool == "moments":
         return moments(x)
     if pool == "energy":
@@ -120,7 +143,3 @@ def _cosine(steps: int, quarter: int) -> float:
     """cos(π/2 · steps/quarter). Its zeros and symmetries are exact, so every dtype has the same."""
     folded = abs((steps + 2 * quarter) % (4 * quarter) - 2 * quarter)
     return math.sin(math.pi / 2 * (quarter - folded) / quarter)
-
-
-def _ones_plane(x: Tensor) -> Tensor:
-    return x.new_ones((1, 1, x.shape[2], x.shape[3]))
