@@ -31,7 +31,9 @@ def scale(x: Tensor, gate: Tensor) -> Tensor:
 
 def grouped(z: Tensor, weight: Tensor) -> Tensor:
     """(N, C) to (G, N, out)."""
-    return torch.bmm(z.view(z.shape[0], weight.shape[0], -1).transpose(0, 1), weight.mT)
+    return torch.bmm(
+        z.view(z.shape[0], weight.shape[0], -1).transpose(0, 1), weight.transpose(1, 2)
+    )
 
 
 def _ghp(x: Tensor) -> Tensor:
@@ -49,7 +51,7 @@ def _peak(x: Tensor) -> Tensor:
 def _gsamlp(m: Any, z: Tensor) -> Tensor:
     batch = z.shape[0]
     groups = z.view(batch, m.groups, -1).transpose(0, 1)
-    u, v = torch.bmm(groups, m.theta.mT), torch.bmm(groups, m.omega.mT)
+    u, v = torch.bmm(groups, m.theta.transpose(1, 2)), torch.bmm(groups, m.omega.transpose(1, 2))
     mixed = torch.lerp(groups.to(u.dtype), u, torch.sigmoid(F.dropout(v, m.dropout, m.training)))
     shuffled = mixed.permute(1, 2, 0).reshape(batch, -1)
     return grouped(shuffled, m.w).transpose(0, 1).reshape(batch, -1)
