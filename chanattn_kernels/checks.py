@@ -187,7 +187,7 @@ def _feature_map_sizes(op: Op, x: Tensor) -> dict[str, int]:
         raise ValueError(f"x must have at least one channel and position; got {tuple(x.shape)}")
     sizes = {"N": x.shape[0], "C": x.shape[1]}
     if op.pool in ("ghp", "window"):
-        window = op.window or (3, 3, 3, 3, 1, 1)
+        window = op.window or ops.GHP_WINDOW
         for axis, name in enumerate("PQ"):
             size, stride, padding = window[axis::2]
             if size > 1 + 2 * padding and x.shape[2 + axis] + 2 * padding < size:

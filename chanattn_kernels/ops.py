@@ -10,6 +10,8 @@ DEFAULT_TAU = 1e-12
 # Up to here, τ·ln 9 is under 1e-11, so outside fp64 a window's value may be its plain maximum.
 HARD_MAX_TAU = 4e-12
 
+GHP_WINDOW = (3, 3, 3, 3, 1, 1)  # Like `Op.window`.
+
 POOLS = ("ghp", "avg", "max")
 ALL_POOLS = (*POOLS, "avg_max", "moments", "energy", "dct")
 ACTIVATIONS = ("relu", "silu", "gelu", "hardswish", "leaky_relu")

@@ -4,10 +4,10 @@ import itertools
 from unittest import mock
 
 import torch
+from chanattn_kernels.backends.triton.kernels.arithmetic import reciprocal
 from triton.runtime import driver
 
 from chanattn_kernels.backends import triton as triton_backend
-from chanattn_kernels.backends.triton.kernels.arithmetic import reciprocal
 from chanattn_kernels.ops import SCALE
 from tests.support.backends import compiling_for
 

@@ -36,9 +36,9 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
 
 def _evaluate(op: Op, t: Inputs) -> Tensor:
     if op.pool == "window":
-        return pooling.window_pool(t["x"], op.window, op.tau)
+        return pooling.window_pool(t["x"], op.window, op.tau, op.training)
     if op.pool:
-        vector = pooling.squeeze(t["x"], op.pool, op.tau, op.grid)
+        vector = pooling.squeeze(t["x"], op.pool, op.tau, op.grid, op.training)
     else:
         vector = t["z" if op.excite else "gate"].flatten(1)
     if op.excite:
