@@ -13,6 +13,8 @@ from tests.support.cases import HAS_GPU
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)  # The other workers have the other cores.
 
+torch.backends.cudnn.allow_tf32 = False  # On a GPU, tests compare with its convolutions.
+
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -1,5 +1,7 @@
 """Values and gradients against the fp64 reference."""
 
+import math
+
 import pytest
 import torch
 
@@ -106,3 +108,12 @@ def test_one_pixel_that_is_not_finite(kernels, case, layout, value):
     y = case(x, *weights)
     assert y[1].isfinite().all()
     assert torch.autograd.grad(y.sum(), x)[0][1].isfinite().all()
+
+
+@pytest.mark.parametrize("logit", [4.0, 12.0, -12.0, 30.0])
+def test_the_derivative_of_a_saturated_gate_keeps_its_digits(kernels, logit):
+    """Computed as σ·(1 − σ) in fp32, it would be off by 0.5% at 12, and 0 at 30."""
+    x = torch.ones(1, 4, 1, 1, device=kernels)
+    weight = torch.tensor([logit], device=kernels, requires_grad=True)
+    (found,) = torch.autograd.grad(CASES["eca"](x, weight).mean(), weight)
+    assert found.item() == pytest.approx(0.25 / math.cosh(logit / 2) ** 2, rel=abs(logit) * 2**-22, abs=0)

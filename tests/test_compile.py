@@ -180,9 +180,19 @@ def test_opcheck(kernels, case):
 
 @pytest.mark.parametrize("function", ["fused", "squeeze"])
 def test_opcheck_of_the_composite(kernels, function):
-    x, *weights = CASES["se"].inputs(device=kernels)
-    op, inputs = ck.ops.Op("avg", "se", True), [x, None, *weights]
+    op, names, inputs = ck.ops.Op("avg", "se", True), "x w1 b1 w2 b2", CASES["se"].inputs(device=kernels)
     if function == "squeeze":
-        op, inputs = ck.ops.Op("ghp", wide=True), [x, None]
-    arguments = (ck.__version__, function, ck.backend_for(x), inputs, None, *op)
+        op, names, inputs = ck.ops.Op("ghp", keeps_precision=True), "x", inputs[:1]
+    arguments = (ck.__version__, function, ck.backend_for(inputs[0]), names, inputs, *op)
     torch.library.opcheck(torch.ops.chanattn_kernels.apply.default, arguments)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_reference_functions_compile_into_standard_operators(dynamic):
+    case, recorder = CASES["meca-eval"], Recorder()
+    compiled = torch.compile(
+        lambda *t: case(*t, api=ck.reference), backend=recorder.backend, fullgraph=True, dynamic=dynamic
+    )
+    torch.testing.assert_close(results(compiled, case.inputs()), results(case, case.inputs()))
+    assert ["chanattn_kernels" in graph for graph in recorder.graphs] == [False, False]
+    assert ck.backend_for(torch.empty(0)) == "cpp"

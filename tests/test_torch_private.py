@@ -61,7 +61,7 @@ def test_kinds_of_gradient():
     x, seen = torch.ones(2, requires_grad=True), []
     questions = (
         private.is_batched,
-        private.is_unallocated_zero,
+        lambda grad: not private.holds_its_values(grad),
         lambda _: private.is_in_backward(),
     )
     y = x.clone()

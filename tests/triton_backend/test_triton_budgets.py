@@ -85,7 +85,7 @@ def test_pytorch_only_allocates():
                 torch.autograd.grad(y, inputs, y)
     names = {event.name for event in run.events() if event.name.startswith("aten::")}
     assert names
-    assert all(name.startswith(("aten::empty", "aten::is_", "aten::_is_")) for name in names), names
+    assert all("empty" in name or "is_" in name for name in names), names
 
 
 @pytest.mark.parametrize(

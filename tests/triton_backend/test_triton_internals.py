@@ -1,15 +1,23 @@
 """What no public call can show without a second GPU or a huge tensor."""
 
+import contextlib
 import itertools
 from unittest import mock
 
 import torch
-from chanattn_kernels.backends.triton.kernels.arithmetic import reciprocal
 from triton.runtime import driver
 
-from chanattn_kernels.backends import triton as triton_backend
-from chanattn_kernels.ops import SCALE
+from chanattn_kernels import functional
+from chanattn_kernels.backends import planning
+from chanattn_kernels.backends.triton.arithmetic import magic_number
 from tests.support.backends import compiling_for
+
+
+@contextlib.contextmanager
+def switched_to(device):
+    """Stands in for `torch.cuda.device`, the one way back that makes no context on GPU 0."""
+    with mock.patch.object(driver.active, "_device", device):
+        yield
 
 
 def test_launches_on_the_device_of_the_tensors_and_its_stream():
@@ -17,21 +25,23 @@ def test_launches_on_the_device_of_the_tensors_and_its_stream():
     with (
         compiling_for("a5000") as launches,
         mock.patch.object(driver.active, "get_current_stream", lambda device: f"on {device}"),
+        mock.patch.object(driver.active, "set_current_device", None),
+        mock.patch("torch.cuda.device", switched_to),
     ):
-        plan = triton_backend.plan(SCALE, inputs)
-        plan.forward(inputs, None, False)
-        (route,) = plan.routes.values()
-        route.launcher.device = "other"  # As for tensors on "cuda:1".
-        plan.forward(inputs, None, False)
+        functional.channel_scale(*inputs)
+        (plan,) = planning.plans.values()
+        (run,) = plan.kernels.runs.values()
+        run.launcher.gpu = "other"  # As for tensors on "cuda:1".
+        functional.channel_scale(*inputs)
         assert driver.active.get_current_device() == "a5000"
     found = [(launch.device, launch.stream) for launch in launches]
     assert found == [("a5000", "on a5000"), ("other", "on other")]
 
 
-def test_reciprocals_divide_exactly():
+def test_magic_numbers_divide_exactly():
     divisors = [*range(1, 300), 65535, 2**20 + 1, 2**30 - 1, 2**31 - 1]
     for divisor, near in itertools.product(divisors, (0, 2**16, 2**31 - 1)):
-        shift, multiplier = divmod(reciprocal(divisor), 2**32)
+        shift, multiplier = divmod(magic_number(divisor), 2**32)
         edge = near // divisor * divisor
         for index in (max(edge - 1, 0), edge, near):
             assert index * multiplier >> shift == index // divisor

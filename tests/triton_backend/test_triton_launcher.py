@@ -128,7 +128,7 @@ def test_old_gpus(hip, capability, dtype, reason, monkeypatch):
             "type(driver).active = mock.PropertyMock(side_effect=RuntimeError('no header'))",
             "cannot build its launcher (no header)",
         ),
-        ("stack.enter_context(ptxsim.compile_only())", "no C compiler"),
+        ("stack.enter_context(ptxsim.compile_only())", "find C compiler"),
     ],
 )
 def test_triton_that_cannot_build_its_launcher(setting, reason):

@@ -19,6 +19,9 @@ EVERY_KERNEL = [
     ("se-gelu", (4, 256, 3, 3), torch.float64),
     ("pool-moments", SPLIT, torch.float32),
     ("pool-dct", SPLIT, torch.float16),
+    ("scale", (2, 16, 14, 15), torch.float32),
+    ("grouped", (20, 48, 1, 1), torch.float32),
+    ("eca", (4, 48, 3, 3), torch.float32),
     ("window", (8, 96, 13, 14), torch.bfloat16),
 ]
 
