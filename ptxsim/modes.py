@@ -8,7 +8,7 @@ from . import driver, storages, time_model
 from .gpus import GPUS, Gpu
 from .records import Record
 
-BlockChoice = Callable[[int], Iterable[int]]
+BlockChoice = Callable[[int, int], Iterable[int]]
 
 
 @contextlib.contextmanager
@@ -22,7 +22,7 @@ def simulate(
     """Within it, Triton compiles for one of `GPUS` and its launches run here. Yields their records.
 
     The time model needs each kernel's register count, for which it runs ptxas. `only_blocks` maps
-    a launch's number of blocks to the indices of those to run, in which x varies fastest.
+    a launch's number of blocks, and the bytes of its tensors, to the indices of the blocks to run.
     """
     if gpu not in GPUS:
         raise ValueError(f"gpu must be one of {list(GPUS)}; got {gpu!r}")
@@ -62,11 +62,15 @@ class _Simulation(NamedTuple):
             resident = min(record.blocks, gpu.processors * each)
         is_pointer = kernel.parameters.values()
         addresses = [value for value, keep in zip(values, is_pointer, strict=True) if keep]
+        memory = storages.holding(addresses)
+        chosen = (
+            self.only_blocks(record.blocks, sum(map(len, memory))) if self.only_blocks else None
+        )
         launch, record.spans = binary.program.run(
             record.grid,
             values,
-            storages.holding(addresses),
-            self.only_blocks(record.blocks) if self.only_blocks else None,
+            memory,
+            chosen,
             shared_bytes=binary.shared_bytes,
             checks_races=self.checks_races,
             models_caches=self.models_time,

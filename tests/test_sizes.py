@@ -128,6 +128,7 @@ def test_more_than_2_to_the_31_elements(kernels, case, layout):
         pytest.skip("needs 14 GB to spare")
     torch.use_deterministic_algorithms(False)
     sample, *weights = case.inputs((1, 256, 64, 64), torch.bfloat16, kernels, layout)
+    weights = [weight.detach() for weight in weights]
     memory = torch.channels_last if layout == "nhwc" else torch.contiguous_format
     x = torch.empty((2049, 256, 64, 64), dtype=sample.dtype, device=kernels, memory_format=memory)
     (x if in_part else x.zero_())[-1] = sample.detach()[0]

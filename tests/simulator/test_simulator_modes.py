@@ -59,7 +59,7 @@ def test_a_real_gpu_never_finds_a_kernel_with_no_binary():
 
 def test_only_some_blocks():
     counter, places = torch.zeros(1, dtype=torch.int32), torch.zeros(4, dtype=torch.int32)
-    with ptxsim.simulate(models_time=False, only_blocks=lambda count: [count - 1, 7, 7, count]):
+    with ptxsim.simulate(models_time=False, only_blocks=lambda count, _: [count - 1, 7, 7, count]):
         kernels.count_blocks[2, 3, 4](counter, places)
     assert (counter.item(), places.tolist()) == (2, [101, 321, 0, 0])
 
@@ -68,7 +68,7 @@ def test_memory_that_is_not_touched_costs_nothing():
     torch.use_deterministic_algorithms(False)
     x, y = (torch.empty(2**32 + 1024, dtype=torch.uint8) for _ in range(2))
     x[-1024:], y[-1024:] = 5, 0
-    with ptxsim.simulate(models_time=False, only_blocks=lambda count: [count - 1]):
+    with ptxsim.simulate(models_time=False, only_blocks=lambda count, _: [count - 1]):
         kernels.copy[len(x) // 1024,](x, y)
     assert y[-1024:].eq(5).all()
 

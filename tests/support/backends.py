@@ -36,9 +36,11 @@ def compiling_for(gpu):
 
 
 def at_both_ends(share):
-    """A launch's first and last blocks, since it may walk the samples in either direction."""
+    """The first and last blocks of a launch on a huge tensor, which it may walk either way."""
 
-    def choose(count):
+    def choose(count, tensor_bytes):
+        if tensor_bytes < 2**31:
+            return range(count)
         kept = 16 + math.ceil(share * count)
         return [*range(kept), *range(count - kept, count)]
 

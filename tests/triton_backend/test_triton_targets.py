@@ -16,6 +16,8 @@ EVERY_KERNEL = [
     ("gsaca", (8, 96, 14, 15), torch.bfloat16),
     ("meca-tensor", SPLIT, torch.float32),
     ("clocal", SPLIT, torch.float16),
+    ("meca", (3, 20, 5, 7), torch.float32),
+    ("eca", (3, 20, 5, 7), torch.float32),
     ("se-gelu", (4, 256, 3, 3), torch.float64),
     ("pool-moments", SPLIT, torch.float32),
     ("pool-dct", SPLIT, torch.float16),
