@@ -152,6 +152,7 @@ def test_onnx_holds_max_pooling(build, dynamo):
     kinds = [node.op_type for node in model.graph.node]
     assert kinds.count("MaxPool") == 1
     assert not {"ReduceMax", "Exp", "Log", "Where"} & set(kinds)
+    assert kinds[-1] != "Cast"  # ONNX Runtime would copy the output.
     torch.testing.assert_close(run_onnx(model, x), module(x))
 
 

@@ -51,7 +51,8 @@ def _evaluate(op: Op, lead: Tensor, inputs: Inputs, noise: Tensor | None) -> Ten
     if op.excite:
         z = _excite(op, z, weights, noise)
     if op.scale:
-        return _scale(x, z).to(lead.dtype)
+        y = _scale(x, z)
+        return y if y.dtype is lead.dtype else y.to(lead.dtype)  # An idle cast is a copy in ONNX.
     return z if op.wide else z.to(lead.dtype)
 
 
