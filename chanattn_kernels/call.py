@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from . import checks, layout, stages
-from .ops import Inputs, Op, accumulation_dtype, leading_input, takes_hard_max
+from .ops import GHP_WINDOW, Inputs, Op, accumulation_dtype, leading_input, takes_hard_max
 from .stages import Role
 
 
@@ -82,7 +82,7 @@ def describe(op: Op, backend: str, inputs: Inputs) -> Call:
     # With one position the layouts agree, and vector lanes are better filled with channels.
     if "x" in inputs and op.pool != "window" and math.prod(lead.shape[2:]) == 1:
         channels_last = True
-    hard_max = takes_hard_max(op.tau, lead.dtype)
+    hard_max = takes_hard_max(op.tau, lead.dtype, math.prod((op.window or GHP_WINDOW)[:2]))
     return Call(
         op, lead.device, lead.dtype, sizes, channels_last, hard_max, specs, result, saved, regions
     )

@@ -1,5 +1,6 @@
 """The options of a fused call. `stages` describes its tensors."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -69,9 +70,9 @@ def mixed_op(pool: str, scale: bool, tau: float, fusion: str, training: bool) ->
     return Op(pool, "mixed", scale, tau, training, 0.0, fusion)
 
 
-def takes_hard_max(tau: float, dtype: torch.dtype) -> bool:
-    """Whether the plain maximum may stand for a window's smooth maximum."""
-    return tau <= HARD_MAX_TAU and dtype != torch.float64
+def takes_hard_max(tau: float, dtype: torch.dtype, taps: int = 9) -> bool:
+    """Whether the plain maximum may stand for a window's value, which is up to τ·ln(taps) more."""
+    return tau <= HARD_MAX_TAU and tau * math.log(taps) < 1e-11 and dtype != torch.float64
 
 
 def accumulation_dtype(dtype: torch.dtype) -> torch.dtype:

@@ -116,4 +116,6 @@ def test_the_derivative_of_a_saturated_gate_keeps_its_digits(kernels, logit):
     x = torch.ones(1, 4, 1, 1, device=kernels)
     weight = torch.tensor([logit], device=kernels, requires_grad=True)
     (found,) = torch.autograd.grad(CASES["eca"](x, weight).mean(), weight)
-    assert found.item() == pytest.approx(0.25 / math.cosh(logit / 2) ** 2, rel=abs(logit) * 2**-22, abs=0)
+    assert found.item() == pytest.approx(
+        0.25 / math.cosh(logit / 2) ** 2, rel=abs(logit) * 2**-22, abs=0
+    )

@@ -180,7 +180,11 @@ def test_opcheck(kernels, case):
 
 @pytest.mark.parametrize("function", ["fused", "squeeze"])
 def test_opcheck_of_the_composite(kernels, function):
-    op, names, inputs = ck.ops.Op("avg", "se", True), "x w1 b1 w2 b2", CASES["se"].inputs(device=kernels)
+    op, names, inputs = (
+        ck.ops.Op("avg", "se", True),
+        "x w1 b1 w2 b2",
+        CASES["se"].inputs(device=kernels),
+    )
     if function == "squeeze":
         op, names, inputs = ck.ops.Op("ghp", keeps_precision=True), "x", inputs[:1]
     arguments = (ck.__version__, function, ck.backend_for(inputs[0]), names, inputs, *op)
@@ -191,7 +195,10 @@ def test_opcheck_of_the_composite(kernels, function):
 def test_the_reference_functions_compile_into_standard_operators(dynamic):
     case, recorder = CASES["meca-eval"], Recorder()
     compiled = torch.compile(
-        lambda *t: case(*t, api=ck.reference), backend=recorder.backend, fullgraph=True, dynamic=dynamic
+        lambda *t: case(*t, api=ck.reference),
+        backend=recorder.backend,
+        fullgraph=True,
+        dynamic=dynamic,
     )
     torch.testing.assert_close(results(compiled, case.inputs()), results(case, case.inputs()))
     assert ["chanattn_kernels" in graph for graph in recorder.graphs] == [False, False]

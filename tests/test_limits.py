@@ -44,7 +44,9 @@ def test_past_a_limit(call, message):
 
 @over_layouts
 @pytest.mark.parametrize(
-    "window", [(2**16, 1, 2**15), (2**16, 2**16, 2**15), (2, 2**16, 1), ((13, 3), 2, (6, 1))], ids=str
+    "window",
+    [(2**16, 1, 2**15), (2**16, 2**16, 2**15), (2, 2**16, 1), ((13, 3), 2, (6, 1))],
+    ids=str,
 )
 def test_windows_and_strides_larger_than_the_plane(kernels, layout, window):
     memory = torch.channels_last if layout == "nhwc" else torch.contiguous_format

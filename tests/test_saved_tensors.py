@@ -9,6 +9,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import chanattn_kernels as ck
 from chanattn_kernels.selfcheck.baselines import plain_form
 from tests.support.cases import (
+    CASES,
     MAIN_CASES,
     MODULES,
     in_layout,
@@ -172,6 +173,13 @@ def test_inputs_with_a_view_bit(kernels, case, bit):
             for t in (negated(plain) if bit == "negative" else odd, plain)
         )
         torch.testing.assert_close(found, expected)
+
+
+@over(CASES, lambda case: case.function != "channel_attention")
+def test_what_is_saved_is_written_in_full(kernels, case):
+    """Fresh tensors hold NaN in the tests, or the largest integer."""
+    for saved in case(*case.inputs((3, 20, 5, 7), device=kernels)).grad_fn.saved_tensors:
+        assert (saved.isfinite() if saved.is_floating_point() else saved != 2**15 - 1).all()
 
 
 def flops(function, x, weights):

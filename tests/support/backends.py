@@ -49,9 +49,6 @@ def at_both_ends(share):
 
 @contextlib.contextmanager
 def _on_triton(mode):
-    planning.plans.clear()  # A plan for CPU tensors does not say which GPU it was made for.
-    try:
-        with mode as launches, ck.use_backend("triton"):
-            yield launches
-    finally:
-        planning.plans.clear()
+    planning.plans.clear()  # Some tests change the launch rules.
+    with mode as launches, ck.use_backend("triton"):
+        yield launches

@@ -30,8 +30,8 @@ def test_launches_on_the_device_of_the_tensors_and_its_stream():
     ):
         functional.channel_scale(*inputs)
         (plan,) = planning.plans.values()
-        (run,) = plan.kernels.runs.values()
-        run.launcher.gpu = "other"  # As for tensors on "cuda:1".
+        ((launcher, _),) = plan.kernels.runs.values()
+        launcher.gpu = "other"  # As for tensors on "cuda:1".
         functional.channel_scale(*inputs)
         assert driver.active.get_current_device() == "a5000"
     found = [(launch.device, launch.stream) for launch in launches]

@@ -3,8 +3,6 @@
 import pytest
 import torch
 
-from chanattn_kernels.backends import triton as triton_backend
-from chanattn_kernels.ops import Op
 from tests.support.backends import TRITON_DEVICE as DEVICE
 from tests.support.cases import CASES, MAIN_CASES, in_layout, over, over_layouts
 from tests.support.judge import assert_accurate
@@ -95,32 +93,6 @@ def test_each_gradient_on_its_own(case):
 )
 def test_sums_longer_than_a_tile(name, shape):
     assert_accurate(CASES[name], CASES[name].inputs(shape, device=DEVICE))
-
-
-@pytest.mark.parametrize("dtype", [torch.float16, torch.float64], ids=str)
-@pytest.mark.parametrize(
-    ("op", "name"),
-    [
-        (Op("ghp", "gsamlp", True), "gsaca"),
-        (Op("max", "mixed", True, fusion="tensor"), "meca-tensor"),
-        (Op("avg_max", "clocal", True), "clocal"),
-        (Op("dct", "se", True), "se"),
-        (Op("moments"), "ghp"),
-        (Op("avg"), "ghp"),
-    ],
-    ids=lambda value: value if isinstance(value, str) else value.pool,
-)
-def test_saved_state_is_as_declared_and_written_in_full(op, name, dtype, monkeypatch):
-    x, *weights = (t.detach() for t in CASES[name].inputs((3, 6, 4, 5), dtype, DEVICE))
-    inputs, states = (x, None, *weights), []
-    plan = triton_backend.plan(op, inputs)
-    for byte in (0, 255):
-        monkeypatch.setattr(torch, "empty", lambda n, b=byte, **kind: torch.full((n,), b, **kind))
-        states.append(plan.forward(inputs, None, True)[1])
-    declared = triton_backend.empty_saved(op, inputs)
-    for first, second, expected in zip(*states, declared, strict=True):
-        assert (first.shape, first.dtype) == (expected.shape, expected.dtype)
-        assert torch.equal(first, second)
 
 
 def test_a_forward_that_keeps_nothing_gives_the_same():

@@ -19,7 +19,7 @@ _STRIDE_FIXES_SIZES = torch.__version__ < "2.14"
 
 def pool(x: Tensor, down: Span, across: Span, tau: float, training: bool) -> Tensor | None:
     """The windows' maxima, or None where only the definition gives what the call needs."""
-    if not isinstance(x, Tensor) or not takes_hard_max(tau, x.dtype):
+    if not isinstance(x, Tensor) or not takes_hard_max(tau, x.dtype, down[0] * across[0]):
         return None  # A torch.fx proxy has no dtype.
     if torch.jit.is_tracing() or torch_private.is_exporting():
         return None if training and not is_onnx_export() else _recorded_max_pool(x, down, across)

@@ -18,7 +18,8 @@ def evaluate(op: Op, inputs: Inputs) -> Tensor:
     widened = {name: t if name == "noise" else t.to(dtype) for name, t in inputs.items()}
     with without_autocast(lead):
         result = _evaluate(op, widened)
-    result = result if op.keeps_precision else result.to(lead.dtype)
+    if not (op.keeps_precision or result.dtype is lead.dtype):  # An idle cast is a copy in ONNX.
+        result = result.to(lead.dtype)
     return _in_layout_of(lead, result) if op.pool == "window" else result
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Sequence
 from types import ModuleType
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -32,6 +31,8 @@ from .stages import (
     sum_pool,
 )
 from .vectors import Vector
+
+_Run = tuple[Launcher, int]  # With the size of its scratch buffer.
 
 # The modules that hold each pool's forward and its backward.
 _POOLS = {
@@ -106,11 +107,6 @@ def _pooled_size(context: Context) -> int:
     return torch.Size(descriptions.shape_of(shape, context.sizes)).numel()
 
 
-class _Run(NamedTuple):
-    launcher: Launcher
-    scratch_size: int
-
-
 class TritonKernels:
     """See `interface.Kernels`."""
 
@@ -147,9 +143,9 @@ class TritonKernels:
     ) -> _Run:
         launches = [launch for independent in schedule for launch in side_by_side(independent)]
         launcher = Launcher(launches, (*self.names, *extra, *self.call.saved), self.call.device)
-        return self.runs.setdefault(key, _Run(launcher, context.scratch_size))
+        return self.runs.setdefault(key, (launcher, context.scratch_size))
 
     def _launch(self, run: _Run, inputs: Tensors, extra: Sequence[Tensor | None]) -> None:
-        size = run.scratch_size
+        launcher, size = run
         scratch = inputs[0].new_empty(size, dtype=self.sum_dtype) if size else None
-        run.launcher.run((scratch, *inputs, *self.tables, *extra))
+        launcher.run((scratch, *inputs, *self.tables, *extra))

@@ -112,13 +112,10 @@ def _launch(context: Context, kernel: object, over_x: bool, **arguments: object)
         size, stride, padding = op.window[index::2]
         taps, overlap = min(size, plane[index]), min(cdiv(size, stride), counts[index])
         axes.append(Axis(size, stride, magic_number(stride), padding, taps, overlap))
-    down, across = axes
     tiling, pooled = elementwise(context, 1), elementwise(context, 1, counts)
     tiles = tiling if over_x else pooled
     tiling = tiling._replace(ROWS=tiles.ROWS, COLUMNS=tiles.COLUMNS, DY_IS_STRIDED=False)
-    # The bound on τ·ln(ties) that allows the plain maximum is for nine of them.
-    hard_max = context.call.hard_max and down.size * across.size <= 9
-    windows = Windows(down, across, temperature(op.tau), pooled, hard_max)
+    windows = Windows(axes[0], axes[1], temperature(op.tau), pooled, context.call.hard_max)
     programs = context.batch * tiles.programs
     return context.launch(kernel, programs, windows=windows, tiling=tiling, **arguments)
 
