@@ -58,12 +58,14 @@ def describe(op: Op, backend: str, inputs: Inputs) -> Call:
     def dense(shape: tuple[int, ...], dtype: torch.dtype) -> Spec:
         return Spec(shape, layout.dense_strides(shape, channels_last and len(shape) > 3), dtype)
 
-    described = {each.name: each for each in stages.inputs_of(op)}
-    specs = {name: _as_read(described[name].role, t, sums) for name, t in inputs.items()}
-    if "noise" in described:
-        specs["noise"] = dense(stages.shape_of(described["noise"].shape, sizes), torch.float32)
+    specs: dict[str, Spec] = {}
+    for name, role, form, *_ in stages.given_inputs(op, inputs):
+        if role is Role.NOISE:
+            specs[name] = dense(stages.shape_of(form, sizes), torch.float32)
+        else:
+            specs[name] = specs["x"] if name == "shortcut" else _as_read(role, inputs[name], sums)
 
-    if op.scale:
+    if op.gives_feature_map and op.pool != "window":
         result = specs["x"]
     else:
         shape = stages.shape_of(stages.output_of(op), sizes)

@@ -64,6 +64,18 @@ def grid(value: object) -> int:
     return integer("grid", value, 7, LARGEST_GRID)
 
 
+def pre_act(value: Any) -> str:
+    if value is not None and value not in ops.PRE_ACTIVATIONS:
+        choice("pre_act", value, ops.PRE_ACTIVATIONS)
+    return value or ""
+
+
+def post_act(value: Any) -> str:
+    if value is not None:
+        choice("post_act", value, ("relu",))
+    return value or ""
+
+
 def block_pool(pool: str) -> str:
     """The `pool=` of a fused block."""
     if pool not in ops.POOLS:
@@ -154,7 +166,13 @@ def call(op: Op, inputs: Inputs) -> dict[str, int]:
     else:
         raise ValueError(f"z must have shape (N, C) with C at least 1; got {tuple(lead.shape)}")
     for each in described[1:]:
-        _match_shape(each, tuple(inputs[each.name].shape), sizes)
+        shape = tuple(inputs[each.name].shape)
+        if each.role is not Role.FEATURE_MAP:
+            _match_shape(each, shape, sizes)
+        elif shape != tuple(lead.shape):
+            raise ValueError(
+                f"{each.name} must have the shape of x, {tuple(lead.shape)}; got {shape}"
+            )
     return sizes
 
 
@@ -179,7 +197,7 @@ def _feature_map_sizes(op: Op, x: Tensor) -> dict[str, int]:
         raise ValueError(
             f"x must have shape (N, C, H, W), since {kind} pooling is 2-D; got {tuple(x.shape)}"
         )
-    if not 3 <= x.dim() <= 5:
+    if not (3 if op.pool or op.scale else 2) <= x.dim() <= 5:
         raise ValueError(
             f"x must have shape (N, C, L), (N, C, H, W) or (N, C, D, H, W); got {tuple(x.shape)}"
         )

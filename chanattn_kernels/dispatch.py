@@ -24,10 +24,15 @@ def run(op: Op, **given: Tensor | None) -> Tensor:
     if op.training:
         _draw_noise(op, inputs)
     if isinstance(route, Plan):
-        return functions.fused(route, *inputs.values())
+        return functions.fused(route, *[inputs[name] for name in route.names])
     if route == "reference":
         return pipeline.evaluate(op, inputs)
     return tracing.apply("fused", route, op, inputs)[0]
+
+
+def check(op: Op, **given: Tensor | None) -> None:
+    """Raises what `run` would, at the cost of a look-up for shapes that were seen before."""
+    _find_route(op, {name: tensor for name, tensor in given.items() if tensor is not None})
 
 
 def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Tensor:

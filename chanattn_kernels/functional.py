@@ -5,6 +5,9 @@ A feature map x has shape (N, C, H, W); mean and max pooling also take (N, C, L)
 matches it. Weights may have any of these dtypes. Everything between x and the result is computed in
 fp32 (fp64 for fp64).
 
+The blocks take their neighbours in a network as keywords: `norm`, `pre_act`, `shortcut`,
+`branch_scale` and `post_act`. See `norm_act`.
+
 Where an op draws no random numbers, `training` matters only to an export: with `training=False`,
 hierarchical pooling at the default τ is recorded as `max_pool2d`, whose ties share no gradient.
 """
@@ -12,10 +15,12 @@ hierarchical pooling at the default τ is recorded as `max_pool2d`, whose ties s
 from collections.abc import Callable, Sequence
 
 from torch import Tensor
+from typing_extensions import Unpack
 
 from . import checks
-from .dispatch import run, run_around
-from .ops import ALL_POOLS, DEFAULT_TAU, SCALE, Op, mixed_op
+from .dispatch import check, run, run_around
+from .neighbours import Neighbours, run_beside, run_block, run_fused
+from .ops import ALL_POOLS, DEFAULT_TAU, NORM_ACT, SCALE, Op, mixed_op
 
 __all__ = [
     "channel_attention",
@@ -31,6 +36,7 @@ __all__ = [
     "meca",
     "mixed_encoding",
     "mixed_encoding_scale",
+    "norm_act",
     "smooth_max_pool2d",
     "squeeze_excite",
 ]
@@ -157,10 +163,11 @@ def gsaca(
     tau: float = DEFAULT_TAU,
     dropout: float = 0.2,
     training: bool = False,
+    **neighbours: Unpack[Neighbours],
 ) -> Tensor:
     """`x · sigmoid(gsamlp(pool(x)))`. `pool` is "ghp", "avg" or "max"."""
     op = Op(checks.block_pool(pool), "gsamlp", True, tau, training, dropout)
-    return run(op, x=x, theta=theta, omega=omega, w=w)
+    return run_block(op, neighbours, x=x, theta=theta, omega=omega, w=w)
 
 
 def meca(
@@ -174,20 +181,28 @@ def meca(
     tau: float = DEFAULT_TAU,
     fusion: str | Tensor = "random",
     training: bool = False,
+    **neighbours: Unpack[Neighbours],
 ) -> Tensor:
     """`x · mixed_encoding(pool(x))`. `pool` is "ghp", "avg" or "max"."""
     name, blend = checks.fusion(fusion)
     op = mixed_op(checks.block_pool(pool), True, tau, name, training)
-    return run(op, x=x, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
+    return run_block(op, neighbours, x=x, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
 
 
-def clocal(x: Tensor, mix: Tensor, mix_bias: Tensor, taps: Tensor, bias: Tensor) -> Tensor:
+def clocal(
+    x: Tensor,
+    mix: Tensor,
+    mix_bias: Tensor,
+    taps: Tensor,
+    bias: Tensor,
+    **neighbours: Unpack[Neighbours],
+) -> Tensor:
     """The Channel Locality block. The weights have shapes (F, 2), (F,), (F, k) and (1,).
 
     h[f, c] = mix[f, 0]·mean[c] + mix[f, 1]·max[c] + mix_bias[f]     (0 outside the channels)
     y = x · sigmoid(bias + Σ taps[f, t]·h[f, c + t − ⌊(k − 1)/2⌋])
     """
-    return run(_CLOCAL, x=x, mix=mix, mix_bias=mix_bias, taps=taps, bias=bias)
+    return run_block(_CLOCAL, neighbours, x=x, mix=mix, mix_bias=mix_bias, taps=taps, bias=bias)
 
 
 def squeeze_excite(
@@ -202,6 +217,7 @@ def squeeze_excite(
     gate: str = "sigmoid",
     tau: float = DEFAULT_TAU,
     training: bool = True,
+    **neighbours: Unpack[Neighbours],
 ) -> Tensor:
     """`x · gate(w2 @ act(w1 @ pool(x) + b1) + b2)`. The biases may be None.
 
@@ -210,7 +226,7 @@ def squeeze_excite(
     "hardsigmoid".
     """
     op = Op(checks.block_pool(pool), "se", True, tau, training, act=act, gate=gate)
-    return run(op, x=x, w1=w1, b1=b1, w2=w2, b2=b2)
+    return run_block(op, neighbours, x=x, w1=w1, b1=b1, w2=w2, b2=b2)
 
 
 def eca(
@@ -221,18 +237,21 @@ def eca(
     gate: str = "sigmoid",
     tau: float = DEFAULT_TAU,
     training: bool = True,
+    **neighbours: Unpack[Neighbours],
 ) -> Tensor:
     """`x · gate(filter(pool(x)))`: a zero-padded filter, (k,) or (1, 1, k), along the channels."""
     op = Op(checks.block_pool(pool), "eca", True, tau, training, gate=gate)
-    return run(op, x=x, weight=weight)
+    return run_block(op, neighbours, x=x, weight=weight)
 
 
-def fca(x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7) -> Tensor:
+def fca(
+    x: Tensor, w1: Tensor, w2: Tensor, *, grid: int = 7, **neighbours: Unpack[Neighbours]
+) -> Tensor:
     """Bias-free SE that pools channel c with 2-D DCT basis number ⌊16c/C⌋ of FcaNet's sixteen.
 
     x is first average-pooled to `grid` × `grid` cells, with `grid` from 7 to 1,024.
     """
-    return run(Op("dct", "se", True, grid=grid), x=x, w1=w1, w2=w2)
+    return run_block(Op("dct", "se", True, grid=grid), neighbours, x=x, w1=w1, w2=w2)
 
 
 def channel_attention(
@@ -243,6 +262,7 @@ def channel_attention(
     tau: float = DEFAULT_TAU,
     grid: int = 7,
     training: bool = True,
+    **neighbours: Unpack[Neighbours],
 ) -> Tensor:
     """`x · excite(global_pool(x, pool))`, with the gradient of x written in one pass.
 
@@ -250,4 +270,38 @@ def channel_attention(
     """
     checks.choice("pool", pool, ALL_POOLS)
     squeeze = Op(pool, tau=tau, training=training, grid=grid, keeps_precision=True)
-    return run_around(squeeze, x, excite)
+    if neighbours:
+        check(squeeze, x=x)
+    return run_beside(lambda a: run_around(squeeze, a, excite), x, **neighbours)
+
+
+def norm_act(
+    x: Tensor,
+    norm: Callable[[Tensor], Tensor] | None,
+    act: str | None = None,
+    *,
+    shortcut: Tensor | None = None,
+    branch_scale: Tensor | None = None,
+    post_act: str | None = None,
+) -> Tensor:
+    """`post_act(branch_scale[n] · act(norm(x)) + shortcut)`, where each step is optional.
+
+    A block takes the same arguments as keywords, with `act` named `pre_act`, and runs between
+    `act` and `branch_scale`. The normalised feature map is never stored or rounded to 16 bits.
+
+    - `norm` is a module, and behaves as calling it would. `nn.BatchNorm1d`, `2d` and `3d` and
+      torchvision's `FrozenBatchNorm2d` are fused. Any other, or one with hooks, is called.
+    - `act` is "relu", "relu6", "silu", "hardswish", "gelu" or "leaky_relu" (slope 0.01).
+    - `shortcut` has the shape of x. The result has the dtype and the layout of x.
+    - `branch_scale` has shape (N,) and takes no gradient. It is stochastic depth's draw.
+    - `post_act` is "relu".
+    """
+    return run_fused(
+        NORM_ACT,
+        {"x": x},
+        norm=norm,
+        pre_act=act,
+        shortcut=shortcut,
+        branch_scale=branch_scale,
+        post_act=post_act,
+    )

@@ -16,6 +16,7 @@ GHP_WINDOW = (3, 3, 3, 3, 1, 1)  # Like `Op.window`.
 POOLS = ("ghp", "avg", "max")
 ALL_POOLS = (*POOLS, "avg_max", "moments", "energy", "dct")
 ACTIVATIONS = ("relu", "silu", "gelu", "hardswish", "leaky_relu")
+PRE_ACTIVATIONS = (*ACTIVATIONS, "relu6")
 GATES = ("sigmoid", "hardsigmoid")
 FUSIONS = ("random", "avg", "mlp", "grouped", "mul")
 _FIXED_BLENDS = {"random": 0.5, "avg": 0.5, "mlp": 0.0, "grouped": 1.0}
@@ -29,6 +30,9 @@ class Op(NamedTuple):
 
     With no pool, z is an input, and with no excitation either, the gate is. With no scale, the
     result is the vector. The pool "window" (Eq. 3) stands alone and gives a smaller feature map.
+
+    The last five fields are the neighbours of a block with mean or hierarchical pooling. With no
+    stage at all, they are the whole op.
     """
 
     pool: str = ""
@@ -45,11 +49,22 @@ class Op(NamedTuple):
     grid: int = 7  # dct
     window: tuple[int, ...] = ()  # Kernel size, stride and padding, each as (rows, columns).
     keeps_precision: bool = False  # A pool's result stays in the accumulation dtype.
+    pre_act: str = ""
+    post_act: str = ""
+    norm: str = ""  # The statistics that it uses: "batch" or "running".
+    eps: float = 0.0
+    momentum: float = 0.0
+
+    def between(
+        self, pre_act: str, post_act: str, norm: str = "", eps: float = 0.0, momentum: float = 0.0
+    ) -> "Op":
+        """This op with neighbours, several times as fast as `_replace`."""
+        return Op(*self[:-5], pre_act, post_act, norm, eps, momentum)  # type: ignore[arg-type]
 
     @property
     def gives_feature_map(self) -> bool:
         """Whether the result, and so its gradient, is a feature map and not a vector."""
-        return self.scale or self.pool == "window"
+        return self.scale or self.pool == "window" or not (self.pool or self.excite)
 
     @property
     def has_dropout(self) -> bool:
@@ -57,6 +72,7 @@ class Op(NamedTuple):
 
 
 SCALE = Op(scale=True)
+NORM_ACT = Op()
 
 
 def mixed_op(pool: str, scale: bool, tau: float, fusion: str, training: bool) -> Op:

@@ -10,7 +10,7 @@ A size that x does not fix is read from the first weight that has it.
 """
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from typing import NamedTuple
 
 import torch
@@ -23,6 +23,8 @@ class Role(enum.Enum):
     VECTOR = "vector"  # One row for each sample.
     WEIGHT = "weight"
     NOISE = "noise"  # Uniform fp32 numbers that the library draws. They take no gradient.
+    CONSTANT = "constant"  # Takes no gradient.
+    UPDATED = "updated"  # Running statistics, which the forward changes in place.
 
 
 class Input(NamedTuple):
@@ -32,6 +34,7 @@ class Input(NamedTuple):
     optional: bool = False
     extra_ones: str = ""  # Where sizes of 1 may be added, "before" or "after", as convolutions do.
     when: Callable[[Op], bool] = lambda op: True
+    is_kept: bool = True  # Whether the backward gets it too.
 
 
 class Saved(NamedTuple):
@@ -86,6 +89,8 @@ POOLS = {
                 backend="triton",
                 dtype=torch.int16,
             ),
+            # The two sums of the norm's backward that need Eq. 4's shares, and no dy.
+            Saved("share_sums", "N, 2, C", lambda op, _: bool(op.norm), backend="triton"),
         )
     ),
     "window": Stage(output="N, C, P, Q"),
@@ -148,19 +153,50 @@ EXCITATIONS = {
 }
 
 
+def _statistics(role: Role, mode: str) -> list[Input]:
+    is_read = role is Role.CONSTANT
+    return [
+        Input(name, role, "C", not is_read, when=lambda op: op.norm == mode, is_kept=is_read)
+        for name in ("norm_running_mean", "norm_running_var")
+    ]
+
+
+# a = pre_act(x · norm_scale + norm_shift) goes into the block, and is never stored.
+# y = post_act(branch_scale · block(a) + shortcut). With a post_act, the backward gets y too.
+NEIGHBOURS = Stage(
+    (
+        _weight("norm_weight", "C", optional=True),
+        _weight("norm_bias", "C", optional=True),
+        *_statistics(Role.CONSTANT, "running"),
+        Input("branch_scale", Role.CONSTANT, "N", optional=True, extra_ones="after"),
+        Input("shortcut", Role.FEATURE_MAP, optional=True, is_kept=False),
+        *_statistics(Role.UPDATED, "batch"),
+    ),
+    tuple(
+        Saved(name, "C", lambda op, _: bool(op.norm))
+        for name in ("norm_scale", "norm_shift", "norm_mean", "norm_inverse_std")
+    ),
+)
+
+
 def inputs_of(op: Op) -> list[Input]:
-    """The leading input comes first."""
-    found = [_X] if op.pool or op.scale else []
-    if not op.pool:
+    """In the order in which plans take them: the leading input first, those not kept last."""
+    found = [_X] if op.pool or op.gives_feature_map else []
+    if not op.pool and (op.excite or op.scale):
         found.append(_Z if op.excite else _GATE)
     if op.excite:
-        found += [each for each in EXCITATIONS[op.excite].inputs if each.when(op)]
-    return found
+        found += EXCITATIONS[op.excite].inputs
+    return [each for each in (*found, *NEIGHBOURS.inputs) if each.when(op)]
+
+
+def given_inputs(op: Op, names: Container[str]) -> list[Input]:
+    """Those that a call has, if it has these names. Its noise may be still to come."""
+    return [each for each in inputs_of(op) if each.name in names or each.role is Role.NOISE]
 
 
 def saves_of(op: Op, dtype: torch.dtype, backend: str) -> list[Saved]:
     """The stages' own values, and those that pass from one stage to the next."""
-    found = list(POOLS[op.pool].saves) if op.pool else []
+    found = [*NEIGHBOURS.saves, *(POOLS[op.pool].saves if op.pool else ())]
     if op.excite:
         found += EXCITATIONS[op.excite].saves
         found += [Saved("z", POOLS[op.pool].output)] if op.pool else []
@@ -171,7 +207,7 @@ def saves_of(op: Op, dtype: torch.dtype, backend: str) -> list[Saved]:
 
 
 def output_of(op: Op) -> str:
-    """The shape of the result of an op that does not scale."""
+    """The shape of the result of an op that gives a vector, or pools windows."""
     return (EXCITATIONS[op.excite] if op.excite else POOLS[op.pool]).output
 
 

@@ -32,13 +32,17 @@ class Fused(Function):
     def forward(ctx: Any, plan: AnyPlan, *inputs: Tensor) -> Tensor:
         result, saved = plan.forward(inputs, True)
         ctx.plan = plan
-        ctx.save_for_backward(*inputs, *saved)
+        ctx.save_for_backward(*inputs[: plan.kept], *saved, *([result] if plan.op.post_act else ()))
         return result
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        kept, needs = ctx.saved_tensors, ctx.needs_input_grad[1:]
-        return None, *gradients(ctx.plan, kept[: len(needs)], kept[len(needs) :], grad, needs)
+        plan, tensors, needs = ctx.plan, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        kept = plan.kept
+        found = gradients(plan, tensors[:kept], tensors[kept:], grad, needs[:kept])
+        # Of the inputs that are not kept, only the shortcut takes a gradient.
+        dshortcut = found[-1] if plan.op.post_act else grad
+        return None, *found[:kept], *[dshortcut if need else None for need in needs[kept:]]
 
 
 class LinkedSqueeze(Function):

@@ -31,7 +31,7 @@ def gradients(
         or _is_unreadable(grad, plan)
         or (scaled and _is_unreadable(scaled[0], plan))
     ):
-        return _reference_gradients(plan, inputs, grad, needs, scaled)
+        return _reference_gradients(plan, inputs, saved, grad, needs, scaled)
     return plan.backward(inputs, saved, grad, needs, scaled)
 
 
@@ -47,15 +47,24 @@ def _is_unreadable(grad: Tensor, plan: AnyPlan) -> bool:
 
 
 def _reference_gradients(
-    plan: AnyPlan, inputs: Tensors, grad: Tensor, needs: Sequence[bool], scaled: Scaled | None
+    plan: AnyPlan,
+    inputs: Tensors,
+    saved: Tensors,
+    grad: Tensor,
+    needs: Sequence[bool],
+    scaled: Scaled | None,
 ) -> Gradients:
-    create_graph = torch.is_grad_enabled()
+    create_graph, op = torch.is_grad_enabled(), plan.op
+    if op.post_act:  # The shortcut is gone, but the result shows where the ReLU was open.
+        grad = torch.where(saved[-1] <= 0, 0.0, grad)
     with torch.enable_grad():
         # Aliases give partial derivatives even where one input was computed from another.
         aliases = [tensor.view_as(tensor) for tensor in inputs]
-        result = pipeline.evaluate(plan.op, dict(zip(plan.names, aliases, strict=True)))
+        result = pipeline.evaluate(
+            op._replace(post_act=""), dict(zip(plan.names, aliases, strict=False))
+        )
     wanted = [alias for alias, need in zip(aliases, needs, strict=True) if need]
-    found = list(torch.autograd.grad(result, wanted, grad, create_graph=create_graph))
+    found = list(torch.autograd.grad(result, wanted, grad, None, create_graph) if wanted else ())
     if scaled:
         found[0] = found[0] + scaled_gradient(scaled)
-    return [found.pop(0) if need else None for need in needs]
+    return [found.pop(0) if need else None for need in needs] + ([grad] if op.post_act else [])

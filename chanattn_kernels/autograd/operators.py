@@ -13,7 +13,7 @@ from torch import Tensor
 from .. import torch_private
 from ..backends import planning, selection
 from ..backends.interface import Gradients, Tensors
-from ..backends.planning import Plan, Scaled
+from ..backends.planning import Plan, Scaled, Signature
 from ..call import describe
 from ..ops import Inputs, Op, leading_input
 from ..version import __version__
@@ -28,19 +28,15 @@ for _schema in (
     library.define(_schema, tags=(torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides))
 
 
-class OperatorPlan:
+class OperatorPlan(Signature):
     """Stands in for a `Plan`, and reaches the real one through the operators."""
-
-    def __init__(self, backend: str, op: Op, names: Sequence[str]) -> None:
-        self.backend, self.op, self.names = backend, op, tuple(names)
-        # The version keeps the compiler's disk caches from serving another release's graphs.
-        fields = [__version__, backend, self.names, *op]
-        self.settings = json.dumps(fields, default=lambda number: number.item())
 
     def forward(self, inputs: Tensors, keep: bool) -> tuple[Tensor, Tensors]:
         operator = torch.ops.chanattn_kernels.forward
         torch_private.teach_flop_counters(operator, _forward_flops)
-        result, *saved = operator(self.settings, _detached(inputs), keep)
+        result, *saved = operator(self._settings(self.names), _detached(inputs), keep)
+        for index in reversed(self.updated):  # The operator changes nothing, and returns them.
+            inputs[index].copy_(saved.pop())
         return result, saved
 
     def backward(
@@ -54,8 +50,14 @@ class OperatorPlan:
         operator = torch.ops.chanattn_kernels.backward
         torch_private.teach_flop_counters(operator, _backward_flops)
         tensors = _detached(inputs), _detached(saved), grad.detach()
-        found = operator(self.settings, *tensors, list(needs), _detached(scaled or ()))
-        return [found.pop(0) if need else None for need in needs]
+        settings = self._settings(self.names[: self.kept])
+        found = operator(settings, *tensors, list(needs), _detached(scaled or ()))
+        return [found.pop(0) if need else None for need in needs] + found
+
+    def _settings(self, names: Sequence[str]) -> str:
+        # The version keeps the compiler's disk caches from serving another release's graphs.
+        fields = [__version__, self.backend, names, *self.op]
+        return json.dumps(fields, default=lambda number: number.item())
 
 
 def op_from_fields(fields: Sequence[object]) -> Op:
@@ -64,8 +66,10 @@ def op_from_fields(fields: Sequence[object]) -> Op:
 
 
 def _forward(settings: str, inputs: Tensors, keep: bool) -> list[Tensor]:
-    result, saved = _plan(settings, inputs).forward(inputs, keep)
-    return [result, *saved]
+    plan = _plan(settings, inputs)
+    inputs = [t.clone() if index in plan.updated else t for index, t in enumerate(inputs)]
+    result, saved = plan.forward(inputs, keep)
+    return [result, *saved, *(inputs[index] for index in plan.updated)]
 
 
 def _backward(
@@ -79,19 +83,22 @@ def _backward(
 def _fake_forward(settings: str, inputs: Tensors, keep: bool) -> list[Tensor]:
     backend, op, named = _unpack(settings, inputs)
     call = describe(op, backend, named)
-    return [spec.empty(inputs[0]) for spec in (call.result, *(call.saved.values() if keep else ()))]
+    specs = call.result, *(call.saved.values() if keep else ())
+    updated = [torch.empty_like(inputs[i]) for i in Signature(backend, op, named).updated]
+    return [*(spec.empty(inputs[0]) for spec in specs), *updated]
 
 
 def _fake_backward(
     settings: str, inputs: Tensors, saved: Tensors, grad: Tensor, needs: list[bool], scaled: Tensors
 ) -> list[Tensor]:
     backend, op, named = _unpack(settings, inputs)
-    specs = describe(op, backend, named).inputs.values()
-    return [
+    call = describe(op, backend, named)
+    found = [
         spec._replace(dtype=tensor.dtype).empty(tensor)
-        for spec, tensor, need in zip(specs, inputs, needs, strict=True)
+        for spec, tensor, need in zip(call.inputs.values(), inputs, needs, strict=True)
         if need
     ]
+    return [*found, call.result.empty(grad)] if op.post_act else found
 
 
 def _forward_flops(settings: str, inputs: Tensors, *_: object, **__: object) -> int:

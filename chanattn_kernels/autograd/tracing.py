@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from .. import stages
 from ..ops import Inputs, Op
 from ..version import __version__
 from . import functions
@@ -25,8 +26,9 @@ def apply(
 ) -> list[Tensor]:
     """Runs the Function named "fused", "squeeze" or "scale", and lists its results."""
     run = torch.ops.chanattn_kernels.apply if torch.compiler.is_compiling() else _apply
-    tensors = [*inputs.values(), *placeholders]
-    return run(__version__, function, backend, " ".join(inputs), tensors, *op)
+    names = [each.name for each in stages.given_inputs(op, inputs)]
+    tensors = [*[inputs[name] for name in names], *placeholders]
+    return run(__version__, function, backend, " ".join(names), tensors, *op)
 
 
 def _apply(

@@ -19,12 +19,17 @@ class Upstream(NamedTuple):
     An op that gives a feature map gets `dy`, and one that gives a vector gets `dvector`. A pool on
     its own may also get the `dy` and `gate` of the scale that follows it, and then adds dy · gate
     to the gradient of x.
+
+    With a `post_act`, a backward also gets its forward's `result`. It writes dy times that
+    activation's derivative to `dsum`, which is also the shortcut's gradient. Both are like x.
     """
 
     dvector: Tensor | None
     dy: Tensor | None = None
     dy_strides: Strides | None = None  # Any, zeros included.
     gate: Tensor | None = None  # (N, C), in the accumulation dtype.
+    result: Tensor | None = None
+    dsum: Tensor | None = None
 
 
 class Kernels(Protocol):
@@ -35,12 +40,18 @@ class Kernels(Protocol):
     """
 
     def forward(self, inputs: Tensors, result: Tensor, saved: Tensors) -> None:
-        """Writes all of `result` and of `saved`, which is empty if no backward can follow."""
+        """Writes all of `result` and of `saved`, which is empty if no backward can follow.
+
+        It also updates the inputs whose role says so.
+        """
 
     def backward(
         self, inputs: Tensors, saved: Tensors, upstream: Upstream, gradients: Gradients
     ) -> None:
-        """Writes the gradients, and nothing else that is passed in."""
+        """Writes the gradients and `dsum`, and nothing else that is passed in.
+
+        `inputs` and `gradients` end before the call's first input that is not kept.
+        """
 
 
 class Backend(Protocol):

@@ -3,12 +3,12 @@
 It guards what goes in and allocates what comes out, so that the back ends do neither.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
 
 import torch
 from torch import Tensor
 
-from .. import checks, layout
+from .. import checks, layout, stages
 from ..call import Spec, describe
 from ..ops import Inputs, Op, accumulation_dtype
 from . import selection
@@ -20,13 +20,23 @@ Scaled = tuple[Tensor, Tensor]  # The dy and the gate of a scale that follows a 
 _MOST_PLANS = 4096
 
 
-class Plan:
-    """Its methods take the inputs in the order of `names`. A copy never outlives its method."""
+class Signature:
+    """An op's inputs in their order. The first `kept` of them go to the backward too."""
+
+    def __init__(self, backend: str, op: Op, names: Container[str]) -> None:
+        described = stages.given_inputs(op, names)
+        self.backend, self.op, self.names = backend, op, tuple(each.name for each in described)
+        self.kept = sum(each.is_kept for each in described)
+        self.updated = [i for i, each in enumerate(described) if each.role is stages.Role.UPDATED]
+
+
+class Plan(Signature):
+    """A copy that a guard makes never outlives the method that needs it."""
 
     def __init__(self, backend: str, op: Op, inputs: Inputs) -> None:
         call = describe(op, backend, inputs)
         checks.kernel_limits(op, inputs, call.sizes)
-        self.backend, self.op, self.names = backend, op, tuple(call.inputs)
+        super().__init__(backend, op, inputs)
         self.result, self.saved = call.result, list(call.saved.values())
         self.kernels = selection.load(backend).plan(call)
 
@@ -36,6 +46,8 @@ class Plan:
         ]
         self.converts = any(guard.dtype != guard.spec.dtype for guard in self.input_guards)
         self.saved_guards = [Guard("a saved tensor", spec, device) for spec in self.saved]
+        if op.post_act:
+            self.saved_guards.append(Guard("the result", call.result, device))
         self.dvector_guard = Guard("the result's gradient", call.result, device)
         if "x" in inputs:
             dy = call.result if op.gives_feature_map else call.inputs["x"]
@@ -46,10 +58,13 @@ class Plan:
 
     def forward(self, inputs: Tensors, keep: bool) -> tuple[Tensor, Tensors]:
         """The result, and with `keep` what the backward needs beside the inputs."""
-        inputs = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=True)]
-        result = self.result.empty(inputs[0])
+        readable = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=True)]
+        result = self.result.empty(readable[0])
         saved = [spec.empty(result) for spec in self.saved] if keep else ()
-        self.kernels.forward(inputs, result, saved)
+        self.kernels.forward(readable, result, saved)
+        for index in self.updated:
+            if readable[index] is not inputs[index]:
+                inputs[index].copy_(readable[index])
         return result, saved
 
     def backward(
@@ -60,10 +75,17 @@ class Plan:
         needs: Sequence[bool],
         scaled: Scaled | None = None,
     ) -> Gradients:
-        """The gradient of each input that `needs` marks."""
-        inputs = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=True)]
+        """The gradient of each kept input that `needs` marks.
+
+        With a `post_act`, `saved` ends with the result, and the gradients with that of its input.
+        """
+        inputs = [guard(tensor) for guard, tensor in zip(self.input_guards, inputs, strict=False)]
         saved = [guard(tensor) for guard, tensor in zip(self.saved_guards, saved, strict=True)]
-        if self.op.gives_feature_map:
+        dsum = None
+        if self.op.post_act:
+            result, dsum = saved.pop(), torch.empty_like(inputs[0])
+            upstream = Upstream(None, *self.dy_guard.with_strides(grad), None, result, dsum)
+        elif self.op.gives_feature_map:
             upstream = Upstream(None, *self.dy_guard.with_strides(grad))
         elif scaled:
             dy, strides = self.dy_guard.with_strides(scaled[0])
@@ -75,12 +97,12 @@ class Plan:
             for tensor, need in zip(inputs, needs, strict=True)
         ]
         self.kernels.backward(inputs, saved, upstream, gradients)
-        if not self.converts:
-            return gradients
-        return [
-            None if gradient is None else gradient.to(guard.dtype)
-            for gradient, guard in zip(gradients, self.input_guards, strict=True)
-        ]
+        if self.converts:
+            gradients = [
+                None if gradient is None else gradient.to(guard.dtype)
+                for gradient, guard in zip(gradients, self.input_guards, strict=False)
+            ]
+        return gradients if dsum is None else [*gradients, dsum]
 
 
 plans: dict[Hashable, Plan] = {}

@@ -5,8 +5,8 @@ import inspect
 from torch import nn
 from torch.nn.utils import parametrize
 
+from ..interception import find_patch, forward_methods
 from . import layers, swap
-from .interception import find_patch, forward_methods
 from .lookalikes import find_lookalikes
 from .recipe import Recipe
 from .registry import check_model, find_recipe, is_own_block

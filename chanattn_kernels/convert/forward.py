@@ -6,8 +6,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor, nn
 
-from .. import checks, functional, layout, recomputation, torch_private
-from . import layers, module_private
+from .. import checks, functional, layout, module_private, recomputation, torch_private
+from . import layers
 from .recipe import Recipe
 
 # Fused passes around a block's layers are two ops. Smaller inputs do not repay their host time.

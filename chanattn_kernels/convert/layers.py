@@ -6,9 +6,9 @@ from typing import Any
 from torch import Tensor, nn
 
 from .. import functional, ops, torch_private
+from ..interception import find_patch
+from ..module_private import child, is_customised, members, weight_and_bias
 from . import libraries
-from .interception import find_patch
-from .module_private import child, is_customised, members, weight_and_bias
 from .recipe import Recipe
 
 # Exact types only: a subclass, such as a parametrized or quantized layer, may compute anything.

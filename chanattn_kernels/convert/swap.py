@@ -14,8 +14,8 @@ from typing import Any, ClassVar
 
 from torch import nn
 
+from ..interception import find_patch, forward_methods
 from .forward import fused_forward
-from .interception import find_patch, forward_methods
 from .layers import learn_library_nonlinearities
 from .recipe import Recipe
 from .registry import find_recipe

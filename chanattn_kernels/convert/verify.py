@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from .. import torch_private
+from .. import module_private, torch_private
 from ..backends.selection import use_backend
-from . import forward, layers, module_private
+from . import forward, layers
 from .recipe import Recipe
 from .widths import block_widths
 

@@ -1,12 +1,16 @@
 """What the modules share: sizes, initial weights and printing."""
 
+import inspect
 import math
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
 
 from .. import checks
 
+Forward = TypeVar("Forward", bound=Callable[..., Tensor])
 Device = torch.device | str | int | None
 
 
@@ -22,6 +26,24 @@ class Block(nn.Module):
     def extra_repr(self) -> str:
         shown = (f"{name}={getattr(self, name)!r}" for name in self.options)
         return ", ".join((str(self.channels), *shown))
+
+
+def takes_neighbours(forward: Forward) -> Forward:
+    """Marks a `forward(self, x, **neighbours)`.
+
+    Tracing a block on its own, torch.fx would make the keywords one more input of the graph. It
+    looks through `__wrapped__`, and so sees x alone. Other tools stop at `__signature__`.
+    """
+
+    def without_neighbours(self: nn.Module, x: Tensor) -> Tensor:
+        return forward(self, x)
+
+    marks: dict[str, Any] = {
+        "__signature__": inspect.signature(forward),
+        "__wrapped__": without_neighbours,
+    }
+    vars(forward).update(marks)
+    return forward
 
 
 def parameter(*shape: int, device: Device, dtype: torch.dtype | None) -> nn.Parameter:

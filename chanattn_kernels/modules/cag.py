@@ -3,10 +3,12 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .. import checks, functional
 from ..backends.reference.pipeline import without_autocast
-from .base import Block, Device, parameter, truncated_xavier_
+from ..neighbours import Neighbours
+from .base import Block, Device, parameter, takes_neighbours, truncated_xavier_
 
 
 class CAG(Block):
@@ -26,9 +28,10 @@ class CAG(Block):
     def reset_parameters(self) -> None:
         truncated_xavier_(self.A, self.B)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels)
-        return functional.channel_attention(x, self._excite, pool="avg_max")
+        return functional.channel_attention(x, self._excite, pool="avg_max", **neighbours)
 
     def _excite(self, z: Tensor) -> Tensor:
         mean, peak = z.to(self.A.dtype).unbind(1)

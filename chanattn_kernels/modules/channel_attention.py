@@ -1,9 +1,12 @@
 """An excitation of the user's between the fused squeeze and scale."""
 
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
+from ..neighbours import Neighbours
 from ..ops import ALL_POOLS, DEFAULT_TAU
+from .base import takes_neighbours
 
 
 class ChannelAttention(nn.Module):
@@ -25,9 +28,16 @@ class ChannelAttention(nn.Module):
         checks.grid(grid)
         self.excite, self.pool, self.tau, self.grid = excite, pool, tau, grid
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         return functional.channel_attention(
-            x, self._excite, pool=self.pool, tau=self.tau, grid=self.grid, training=self.training
+            x,
+            self._excite,
+            pool=self.pool,
+            tau=self.tau,
+            grid=self.grid,
+            training=self.training,
+            **neighbours,
         )
 
     def _excite(self, z: Tensor) -> Tensor:

@@ -4,9 +4,11 @@ import math
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
-from .base import Block, Device, parameter, zeros_
+from ..neighbours import Neighbours
+from .base import Block, Device, parameter, takes_neighbours, zeros_
 
 
 class CLocal(Block):
@@ -43,6 +45,7 @@ class CLocal(Block):
         nn.init.normal_(self.taps, std=math.sqrt(2 / (self.filters * self.kernel_size)))
         zeros_(self.mix_bias, self.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels)
-        return functional.clocal(x, self.mix, self.mix_bias, self.taps, self.bias)
+        return functional.clocal(x, self.mix, self.mix_bias, self.taps, self.bias, **neighbours)

@@ -4,10 +4,12 @@ import math
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
+from ..neighbours import Neighbours
 from ..ops import DEFAULT_TAU, GATES
-from .base import Block, Device, parameter, pooling_options
+from .base import Block, Device, parameter, pooling_options, takes_neighbours
 
 
 class ECA(Block):
@@ -43,8 +45,15 @@ class ECA(Block):
         bound = 1 / math.sqrt(self.kernel_size)  # As nn.Conv1d starts.
         nn.init.uniform_(self.weight, -bound, bound)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels)
         return functional.eca(
-            x, self.weight, pool=self.pool, gate=self.gate, tau=self.tau, training=self.training
+            x,
+            self.weight,
+            pool=self.pool,
+            gate=self.gate,
+            tau=self.tau,
+            training=self.training,
+            **neighbours,
         )

@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .. import checks, functional
-from .base import Block, Device, hidden_width, parameter, truncated_xavier_
+from ..neighbours import Neighbours
+from .base import Block, Device, hidden_width, parameter, takes_neighbours, truncated_xavier_
 
 
 class FCA(Block):
@@ -32,5 +34,6 @@ class FCA(Block):
     def reset_parameters(self) -> None:
         truncated_xavier_(self.w1, self.w2)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return functional.fca(x, self.w1, self.w2, grid=self.grid)
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
+        return functional.fca(x, self.w1, self.w2, grid=self.grid, **neighbours)

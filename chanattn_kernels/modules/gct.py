@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
-from .base import Block, Device, parameter, zeros_
+from ..neighbours import Neighbours
+from .base import Block, Device, parameter, takes_neighbours, zeros_
 
 EPSILON = 1e-5
 
@@ -28,9 +30,10 @@ class GCT(Block):
         nn.init.ones_(self.alpha)
         zeros_(self.gamma, self.beta)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels)
-        return functional.channel_attention(x, self._excite, pool="energy")
+        return functional.channel_attention(x, self._excite, pool="energy", **neighbours)
 
     def _excite(self, energy: Tensor) -> Tensor:
         s = self.alpha * torch.sqrt(energy + EPSILON)

@@ -2,10 +2,20 @@
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .. import checks, functional
+from ..neighbours import Neighbours
 from ..ops import DEFAULT_TAU
-from .base import Block, Device, group_count, parameter, pooling_options, truncated_xavier_
+from .base import (
+    Block,
+    Device,
+    group_count,
+    parameter,
+    pooling_options,
+    takes_neighbours,
+    truncated_xavier_,
+)
 
 
 class GSAMLP(Block):
@@ -72,7 +82,8 @@ class GSACA(GSAMLP):
         )
         self.pool, self.tau = pooling_options(pool, tau)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         return functional.gsaca(
             x,
             self.theta,
@@ -82,4 +93,5 @@ class GSACA(GSAMLP):
             tau=self.tau,
             dropout=self.dropout,
             training=self.training,
+            **neighbours,
         )

@@ -3,11 +3,21 @@
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
 from ..backends.reference.pipeline import is_autocast, without_autocast
+from ..neighbours import Neighbours, run_beside
 from ..ops import accumulation_dtype
-from .base import Block, Device, hidden_width, parameter, truncated_xavier_, zeros_
+from .base import (
+    Block,
+    Device,
+    hidden_width,
+    parameter,
+    takes_neighbours,
+    truncated_xavier_,
+    zeros_,
+)
 
 
 class GSoP(Block):
@@ -46,8 +56,12 @@ class GSoP(Block):
         self.reduce_norm.reset_parameters()
         self.row_norm.reset_parameters()
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels, planar=True)
+        return run_beside(self._attend, x, **neighbours)
+
+    def _attend(self, x: Tensor) -> Tensor:
         dtype = self.row_weight.dtype
         active = F.relu(x) if is_autocast(x) else F.relu(x).to(dtype)
         flat = F.relu(self.reduce_norm(self.reduce(active))).flatten(2)

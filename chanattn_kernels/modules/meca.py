@@ -2,8 +2,10 @@
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
-from .. import checks, dispatch
+from .. import checks
+from ..neighbours import Neighbours, run_block
 from ..ops import DEFAULT_TAU, FUSIONS, mixed_op
 from .base import (
     Block,
@@ -12,6 +14,7 @@ from .base import (
     hidden_width,
     parameter,
     pooling_options,
+    takes_neighbours,
     truncated_xavier_,
     zeros_,
 )
@@ -56,17 +59,24 @@ class MixedEncoding(Block):
         zeros_(self.alpha)
 
     def forward(self, z: Tensor) -> Tensor:
-        return self._run("", DEFAULT_TAU, z=z)
+        return self._run("", DEFAULT_TAU, {}, z=z)
 
-    def _run(self, pool: str, tau: float, **source: Tensor) -> Tensor:
+    def _run(self, pool: str, tau: float, neighbours: Neighbours, **source: Tensor) -> Tensor:
         # Not through `functional`, so that the kernels take the sigmoid of alpha too.
         if self.alpha is None:
             checks.fusion(self.fusion)
         elif self.fusion != "adaptive":
             raise ValueError(f"fusion must stay 'adaptive' beside alpha; got {self.fusion!r}")
         op = mixed_op(pool, bool(pool), tau, self.fusion, self.training)
-        return dispatch.run(
-            op, **source, w1=self.w1, w2=self.w2, w3=self.w3, theta=self.theta, fusion=self.alpha
+        return run_block(
+            op,
+            neighbours,
+            **source,
+            w1=self.w1,
+            w2=self.w2,
+            w3=self.w3,
+            theta=self.theta,
+            fusion=self.alpha,
         )
 
 
@@ -101,5 +111,6 @@ class MECA(MixedEncoding):
         )
         self.pool, self.tau = pooling_options(pool, tau)
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._run(checks.block_pool(self.pool), self.tau, x=x)
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
+        return self._run(checks.block_pool(self.pool), self.tau, neighbours, x=x)

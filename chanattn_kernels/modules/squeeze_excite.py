@@ -2,10 +2,21 @@
 
 import torch
 from torch import Tensor
+from typing_extensions import Unpack
 
 from .. import checks, functional
+from ..neighbours import Neighbours
 from ..ops import ACTIVATIONS, DEFAULT_TAU, GATES
-from .base import Block, Device, hidden_width, parameter, pooling_options, truncated_xavier_, zeros_
+from .base import (
+    Block,
+    Device,
+    hidden_width,
+    parameter,
+    pooling_options,
+    takes_neighbours,
+    truncated_xavier_,
+    zeros_,
+)
 
 
 class SqueezeExcite(Block):
@@ -46,7 +57,8 @@ class SqueezeExcite(Block):
         truncated_xavier_(self.w1, self.w2)
         zeros_(self.b1, self.b2)
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         return functional.squeeze_excite(
             x,
             self.w1,
@@ -58,4 +70,5 @@ class SqueezeExcite(Block):
             gate=self.gate,
             tau=self.tau,
             training=self.training,
+            **neighbours,
         )

@@ -2,9 +2,11 @@
 
 import torch
 from torch import Tensor, nn
+from typing_extensions import Unpack
 
 from .. import checks, functional
-from .base import Block, Device, parameter, zeros_
+from ..neighbours import Neighbours
+from .base import Block, Device, parameter, takes_neighbours, zeros_
 
 
 class SRM(Block):
@@ -26,9 +28,10 @@ class SRM(Block):
         zeros_(self.a, self.b)
         self.norm.reset_parameters()
 
-    def forward(self, x: Tensor) -> Tensor:
+    @takes_neighbours
+    def forward(self, x: Tensor, **neighbours: Unpack[Neighbours]) -> Tensor:
         checks.module_input(x, self.channels)
-        return functional.channel_attention(x, self._excite, pool="moments")
+        return functional.channel_attention(x, self._excite, pool="moments", **neighbours)
 
     def _excite(self, z: Tensor) -> Tensor:
         mean, variance = z.unbind(1)

@@ -13,6 +13,11 @@ def hardsigmoid(logit: Tensor) -> Tensor:
     return torch.where(logit.isnan(), logit.detach(), F.relu6(logit + 3) / 6)
 
 
+def relu6(x: Tensor) -> Tensor:
+    # The derivative of F.relu6 at NaN varies with the device; here it is 1, like that of F.relu.
+    return torch.where(x != x, x, F.relu6(x))
+
+
 def hardswish(x: Tensor) -> Tensor:
     # The slope of F.hardswish at NaN varies with the instruction set; here it is 1.
     return torch.where(x.isnan(), x, F.hardswish(torch.where(x.isnan(), 0.0, x)))
@@ -20,6 +25,7 @@ def hardswish(x: Tensor) -> Tensor:
 
 NONLINEARITIES: dict[str, Callable[[Tensor], Tensor]] = {
     "relu": F.relu,
+    "relu6": relu6,
     "silu": F.silu,
     "gelu": F.gelu,
     "hardswish": hardswish,

@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from ...layout import is_channels_last
@@ -17,7 +18,10 @@ def evaluate(op: Op, inputs: Inputs) -> Tensor:
     dtype = accumulation_dtype(lead.dtype)
     widened = {name: t if name == "noise" else t.to(dtype) for name, t in inputs.items()}
     with without_autocast(lead):
-        result = _evaluate(op, widened)
+        result = _between_neighbours(op, widened)
+    for name in ("norm_running_mean", "norm_running_var") if op.norm == "batch" else ():
+        if name in inputs and inputs[name].dtype != dtype:
+            inputs[name].copy_(widened[name])
     if not (op.keeps_precision or result.dtype is lead.dtype):  # An idle cast is a copy in ONNX.
         result = result.to(lead.dtype)
     return _in_layout_of(lead, result) if op.pool == "window" else result
@@ -35,7 +39,22 @@ def without_autocast(tensor: Tensor) -> AbstractContextManager[Any]:
     return nullcontext()
 
 
-def _evaluate(op: Op, t: Inputs) -> Tensor:
+def _between_neighbours(op: Op, t: Inputs) -> Tensor:
+    if op.norm:
+        statistics = t.get("norm_running_mean"), t.get("norm_running_var")
+        affine = t.get("norm_weight"), t.get("norm_bias")
+        t["x"] = F.batch_norm(t["x"], *statistics, *affine, op.norm == "batch", op.momentum, op.eps)
+    if op.pre_act:
+        t["x"] = excitations.NONLINEARITIES[op.pre_act](t["x"])
+    y = _stages(op, t) if op.pool or op.excite or op.scale else t["x"]
+    if "branch_scale" in t:
+        y = y * t["branch_scale"].reshape(y.shape[:1] + (1,) * (y.dim() - 1))
+    if "shortcut" in t:
+        y = y + t["shortcut"]
+    return F.relu(y) if op.post_act else y
+
+
+def _stages(op: Op, t: Inputs) -> Tensor:
     if op.pool == "window":
         return pooling.window_pool(t["x"], op.window, op.tau, op.training)
     if op.pool:

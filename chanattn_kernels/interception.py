@@ -21,7 +21,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from .. import torch_private
+from . import torch_private
 from .module_private import CALL_METHODS
 
 # What the arithmetic of a gate or an activation can call, though the bytecode names no method.

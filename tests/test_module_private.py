@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn.modules import module as torch_module
 
-from chanattn_kernels.convert import module_private
+from chanattn_kernels import module_private
 
 HOOKS = ["forward", "forward_pre", "full_backward", "full_backward_pre"]
 

@@ -1,4 +1,4 @@
-"""The private parts of `nn.Module` that conversion uses. A test pins each one."""
+"""The private parts of `nn.Module` that the library uses. A test pins each one."""
 
 import inspect
 from collections.abc import Callable
@@ -44,6 +44,14 @@ def child(module: nn.Module, name: str) -> Any:
     """`getattr`, several times as fast for a submodule."""
     found = module._modules.get(name)
     return getattr(module, name) if found is None else found
+
+
+def buffer(module: nn.Module, name: str) -> Any:
+    """`getattr`, several times as fast for a buffer."""
+    buffers = module._buffers
+    return (
+        buffers[name] if name in buffers and name not in module.__dict__ else getattr(module, name)
+    )
 
 
 def members(container: nn.Module) -> list[Any]:
