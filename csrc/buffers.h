@@ -18,18 +18,20 @@ inline Index size_of(Dtype dtype) {
   return dtype == Dtype::float64 ? 8 : dtype == Dtype::float32 ? 4 : 2;
 }
 
-// Memory whose element type is known only at run time. It is fp64 exactly when A is.
+// A pointer whose element type is known only at run time. It is fp64 exactly when A is.
 template <class A>
-struct Any {
+struct DtypePointer {
   void* data = nullptr;
   Dtype dtype = Dtype::float32;
 
-  Any() = default;
-  Any(void* data, Dtype dtype) : data(data), dtype(dtype) {}
-  Any(A* data) : Any(data, sizeof(A) == 8 ? Dtype::float64 : Dtype::float32) {}
+  DtypePointer() = default;
+  DtypePointer(void* data, Dtype dtype) : data(data), dtype(dtype) {}
+  DtypePointer(A* data) : DtypePointer(data, sizeof(A) == 8 ? Dtype::float64 : Dtype::float32) {}
 
   explicit operator bool() const { return data; }
-  Any operator+(Index offset) const { return {(char*)data + offset * size_of(dtype), dtype}; }
+  DtypePointer operator+(Index offset) const {
+    return {(char*)data + offset * size_of(dtype), dtype};
+  }
 
   template <class F>
   INLINE auto visit(F&& f) const {

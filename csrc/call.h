@@ -1,22 +1,36 @@
-// What the Python side says about a call.
+// What the Python side says about a call. Names are those of chanattn_kernels/stages.py.
 #pragma once
 
 #include <array>
 
 #include "buffers.h"
 
+// Defines an enum, and the names by which Python refers to its members.
+#define NAMED_ENUM(Name, ...)             \
+  enum class Name { __VA_ARGS__, count }; \
+  constexpr const char* member_names(Name) { return #__VA_ARGS__; }
+
 namespace chanattn {
 
-enum class Pool { none, avg, max, ghp, avg_max, moments, energy, dct, window };
-enum class Excite { none, grouped, gsamlp, mixed, se, eca, clocal };
-enum class Nonlinearity { relu, silu, gelu, hardswish, leaky_relu, sigmoid, hardsigmoid };
-enum class Fusion { fixed, random, mul, tensor, adaptive };
+NAMED_ENUM(Pool, none, avg, max, ghp, avg_max, moments, energy, dct, window)
+NAMED_ENUM(Excite, none, grouped, gsamlp, mixed, se, eca, clocal)
+NAMED_ENUM(Nonlinearity, relu, silu, gelu, hardswish, leaky_relu, sigmoid, hardsigmoid)
+NAMED_ENUM(Fusion, fixed, random, mul, tensor, adaptive)
+NAMED_ENUM(Input, x, z, gate, weight, theta, omega, w, w1, w2, w3, b1, b2, mix, mix_bias, taps,
+           bias, fusion, noise)
+NAMED_ENUM(Saved, z, gate, gate_derivative, peak, mean, u, v, u_derivative, v_derivative, g_logit,
+           shuffled_blend, w1_product, w2_product, hidden, hidden_logit, filters)
 
-// Inputs and their gradients are listed as x, z, then the weights.
-constexpr int kX = 0, kZ = 1, kWeights = 2, kMostInputs = 7;
-using Pointers = std::array<void*, kMostInputs>;
+// One value for each member of an enum.
+template <class Name, class Value>
+struct ByName {
+  std::array<Value, std::size_t(Name::count)> values{};
 
-// One sample of a dense map. A map that is not 2-D counts as a single row.
+  Value& operator[](Name name) { return values[std::size_t(name)]; }
+  const Value& operator[](Name name) const { return values[std::size_t(name)]; }
+};
+
+// One sample of a dense feature map. One that is not 2-D counts as a single row.
 struct Shape {
   Index channels = 0, height = 0, width = 0;
   bool channels_last = false;
@@ -34,40 +48,51 @@ inline Strides dense_strides(const Shape& shape) {
                              : Strides{shape.elements(), shape.positions(), 1};
 }
 
+// A pooling window along one axis.
 struct Window {
   Index size, stride, padding;
-  Index count(Index length) const { return (length + 2 * padding - size) / stride + 1; }
 };
 
-// Everything but the pointers. It is fixed for a plan.
-struct Settings {
-  Pool pool = Pool::none;
-  Excite excite = Excite::none;
-  bool scale = false;
-  Index batch = 0;
-  Shape shape;
-  Index groups = 1;  // For C-Local, the number of filters.
-  Index hidden = 0;  // The hidden width, a filter's taps, or a grouped product's outputs.
-  std::array<Dtype, kMostInputs> dtypes{};
-  Dtype result_dtype = Dtype::float32;
-  double tau = 0, dropout = 0, blend = 0;
-  bool hard_max = false, shuffle = false;
-  Fusion fusion = Fusion::fixed;
-  Nonlinearity act = Nonlinearity::relu, gate = Nonlinearity::sigmoid;
-  Window down{}, across{};
+// A part of the saved tensor, in elements. It is empty for a value that the call does not save.
+struct Region {
+  Index start, size;
 };
 
+// Everything that is fixed for a plan.
 struct Call {
+  Pool pool;
+  Excite excite;
+  bool scale;
+
+  Index samples;  // N
+  Shape shape;
+  Index groups, group_outputs;         // G, out
+  Index hidden_width;                  // R
+  Index filters, filter_taps;          // F, k
+  Index windows_down, windows_across;  // P, Q
+
+  double tau, dropout, blend;
+  bool hard_max, shuffle;
+  Fusion fusion;
+  Nonlinearity act, gate;
+  Window down, across;
+  const void *dct_rows, *dct_columns;  // (16, H) and (16, W), in the accumulation dtype.
+
+  Dtype dtype, result_dtype;
+  ByName<Input, Dtype> input_dtypes;
+  ByName<Saved, Region> regions;
+};
+
+// Everything that changes from run to run. The address of a tensor that is left out is null.
+struct Arguments {
+  bool is_backward = false;
   int threads = 1;
-  Pointers inputs{};
-  const float* noise = nullptr;
-  const void* dct_weights = nullptr;  // One sample, laid out like x, in the wide type.
-  void* state = nullptr;              // Null in a forward that keeps nothing.
+  ByName<Input, void*> inputs, gradients;
+  void* saved = nullptr;
   void* result = nullptr;
 
-  Pointers gradients{};      // Null where none is needed.
   void* dvector = nullptr;   // The gradient of a vector result.
-  const void* dy = nullptr;  // The gradient of a map result, or of the scale after a lone pool.
+  const void* dy = nullptr;  // That of a feature map result, or of the scale after a lone pool.
   Strides dy_strides{};
   void* outer_gate = nullptr;  // That scale's gate.
 };

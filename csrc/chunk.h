@@ -6,8 +6,9 @@
 
 namespace chanattn {
 
+// A few neighbouring columns of one row, as many as fit in a register.
 template <class Count>
-struct Cell {
+struct RowCursor {
   Index row, column;
   Count count;
 
@@ -24,31 +25,34 @@ struct Cell {
 template <class A>
 struct Chunk {
   Team team;
+  int thread;         // The calling thread's rank among all teams.
   Index first, size;  // Samples of the batch. Rows count from the first of them.
-  Rows<A> state;      // What the forward keeps.
-  Rows<A> work;       // The backward's vectors, which the weights' gradients read at the end.
+  Rows<A> scratch;
 
-  // Calls f(cell) for each vector of `width` columns, and waits for the team.
+  // The rank of the team's first thread, which tells the teams' scratch memory apart.
+  int first_thread() const { return thread - team.rank; }
+
+  // Calls f(cursor) across `width` columns of each row, and waits for the team.
   template <class F>
-  INLINE void for_cells(Index width, F&& f) const {
+  INLINE void for_columns(Index width, F&& f) const {
     const Range vectors = team.share(ceil_div(width, kLanes<A>));
     const Index begin = vectors.begin * kLanes<A>, end = std::min(vectors.end * kLanes<A>, width);
     for (Index row = 0; row < size; ++row) {
       for_vectors<A>(begin, end, [&](Index column, auto count) LAMBDA {
-        f(Cell<decltype(count)>{row, column, count});
+        f(RowCursor<decltype(count)>{row, column, count});
       });
     }
     team.wait();
   }
 
   // From and to a contiguous matrix that has a row for each sample of the batch.
-  void read(Any<A> source, Index width, Rows<A> target) const {
-    for_cells(width, [&](auto at) LAMBDA {
+  void read(DtypePointer<A> source, Index width, Rows<A> target) const {
+    for_columns(width, [&](auto at) LAMBDA {
       at.set(target, source.read((first + at.row) * width + at.column, at.count));
     });
   }
-  void write(Rows<A> source, Index width, Any<A> target) const {
-    for_cells(width, [&](auto at) LAMBDA {
+  void write(Rows<A> source, Index width, DtypePointer<A> target) const {
+    for_columns(width, [&](auto at) LAMBDA {
       target.write((first + at.row) * width + at.column, at(source), at.count);
     });
   }

@@ -3,7 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
-#include "passes/window_pool.h"
+#include "passes/smooth_max_pool.h"
 #include "pipeline.h"
 
 namespace py = pybind11;
@@ -23,131 +23,140 @@ void* address(py::handle tensor) {
   return pointer;
 }
 
-Pointers addresses(const py::sequence& tensors) {
-  Pointers pointers{};
-  std::size_t next = 0;
-  for (const py::handle tensor : tensors) pointers.at(next++) = address(tensor);
-  return pointers;
+// The place of `name` in a list that is separated by ", ".
+std::size_t place_in(const std::string& list, const std::string& name) {
+  const std::size_t found = (", " + list + ",").find(", " + name + ",");
+  if (found == std::string::npos) throw py::value_error(name + " is not one of " + list);
+  return std::count(list.begin(), list.begin() + found, ',');
 }
 
-template <class T>
-void run_typed(const Settings& settings, const Call& call, bool is_backward) {
-  const auto run = [=](auto&& kernel) { is_backward ? kernel.backward() : kernel.forward(); };
-  settings.pool == Pool::window ? run(WindowPool<T>(settings, call))
-                                : run(Pipeline<T>(settings, call));
-}
-
-void run(const Settings& settings, const Call& call, bool is_backward) {
-  const py::gil_scoped_release release;
-  switch (settings.dtypes[call.inputs[kX] ? kX : kZ]) {
-    case Dtype::float16: return run_typed<Half>(settings, call, is_backward);
-    case Dtype::bfloat16: return run_typed<BFloat16>(settings, call, is_backward);
-    case Dtype::float32: return run_typed<float>(settings, call, is_backward);
-    case Dtype::float64: return run_typed<double>(settings, call, is_backward);
-  }
-}
-
-Call make_call(int threads, const py::sequence& inputs, py::handle noise, py::handle dct_weights,
-               py::handle state) {
-  Call call;
-  call.threads = threads;
-  call.inputs = addresses(inputs);
-  call.noise = (const float*)address(noise);
-  call.dct_weights = address(dct_weights);
-  call.state = address(state);
-  return call;
-}
-
-void forward(const Settings& settings, int threads, const py::sequence& inputs, py::handle noise,
-             py::handle dct_weights, py::handle state, py::handle result) {
-  Call call = make_call(threads, inputs, noise, dct_weights, state);
-  call.result = address(result);
-  run(settings, call, false);
-}
-
-void backward(const Settings& settings, int threads, const py::sequence& inputs, py::handle noise,
-              py::handle dct_weights, py::handle state, const py::sequence& gradients,
-              py::handle dvector, py::handle dy, std::array<Index, 3> dy_strides,
-              py::handle outer_gate) {
-  Call call = make_call(threads, inputs, noise, dct_weights, state);
-  call.gradients = addresses(gradients);
-  call.dvector = address(dvector);
-  call.dy = address(dy);
-  call.dy_strides = {dy_strides[0], dy_strides[1], dy_strides[2]};
-  call.outer_gate = address(outer_gate);
-  run(settings, call, true);
-}
-
-// How many values the forward keeps for each sample.
-Index state_width(const Settings& settings) {
-  const Call call;
-  return make_excitation<float>(settings, call)->state.used();
-}
-
-// The value of an enum whose members are named, in order, by `names`.
 template <class Enum>
-Enum parse(py::handle value, std::initializer_list<const char*> names) {
+Enum parse(py::handle value) {
   const std::string name = py::str(value);
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) throw py::value_error("unknown setting: " + name);
-  return Enum(found - names.begin());
+  return Enum(place_in(member_names(Enum{}), name.empty() ? "none" : name));
 }
 
 Dtype parse_dtype(py::handle dtype) {
-  return parse<Dtype>(dtype, {"torch.float16", "torch.bfloat16", "torch.float32", "torch.float64"});
+  const char* names = "torch.float16, torch.bfloat16, torch.float32, torch.float64";
+  return Dtype(place_in(names, py::str(dtype)));
 }
 
-Nonlinearity parse_nonlinearity(py::handle name) {
-  return parse<Nonlinearity>(
-      name, {"relu", "silu", "gelu", "hardswish", "leaky_relu", "sigmoid", "hardsigmoid"});
+void read_op(py::handle op, Call& call) {
+  call.pool = parse<Pool>(op.attr("pool"));
+  call.excite = parse<Excite>(op.attr("excite"));
+  call.fusion = parse<Fusion>(op.attr("fusion"));
+  call.act = parse<Nonlinearity>(op.attr("act"));
+  call.gate = parse<Nonlinearity>(op.attr("gate"));
+  call.scale = py::bool_(op.attr("scale"));
+  call.shuffle = py::bool_(op.attr("shuffle"));
+  call.tau = op.attr("tau").cast<double>();
+  call.dropout = op.attr("dropout").cast<double>();
+  call.blend = op.attr("blend").cast<double>();
+  if (call.pool != Pool::window) return;
+  const auto window = op.attr("window").cast<std::array<Index, 6>>();
+  call.down = {window[0], window[2], window[4]};
+  call.across = {window[1], window[3], window[5]};
 }
 
-Settings make_settings(const py::kwargs& given) {
-  Settings s;
-  const auto read = [&](const char* name, auto& field) {
-    if (given.contains(name)) field = given[name].cast<std::decay_t<decltype(field)>>();
+void read_sizes(const py::dict& sizes, Call& call) {
+  const auto size = [&](const char* name) -> Index {
+    return sizes.contains(name) ? sizes[name].cast<Index>() : 0;
   };
-  s.pool = parse<Pool>(given["pool"],
-                       {"", "avg", "max", "ghp", "avg_max", "moments", "energy", "dct", "window"});
-  s.excite =
-      parse<Excite>(given["excite"], {"", "grouped", "gsamlp", "mixed", "se", "eca", "clocal"});
-  s.fusion = parse<Fusion>(given["fusion"], {"fixed", "random", "mul", "tensor", "adaptive"});
-  s.act = parse_nonlinearity(given["act"]);
-  s.gate = parse_nonlinearity(given["gate"]);
-  if (given.contains("dtypes")) {  // The width of the state can be asked for without them.
-    s.result_dtype = parse_dtype(given["result_dtype"]);
-    std::size_t next = 0;
-    for (const py::handle dtype : given["dtypes"]) s.dtypes.at(next++) = parse_dtype(dtype);
-  }
-  read("scale", s.scale);
-  read("shuffle", s.shuffle);
-  read("batch", s.batch);
-  read("channels", s.shape.channels);
-  read("height", s.shape.height);
-  read("width", s.shape.width);
-  read("channels_last", s.shape.channels_last);
-  read("groups", s.groups);
-  read("hidden", s.hidden);
-  read("tau", s.tau);
-  read("hard_max", s.hard_max);
-  read("dropout", s.dropout);
-  read("blend", s.blend);
-  if (s.pool == Pool::window) {
-    const auto window = given["window"].cast<std::array<Index, 6>>();
-    s.down = {window[0], window[2], window[4]};
-    s.across = {window[1], window[3], window[5]};
-  }
-  return s;
+  call.samples = size("N");
+  call.shape.channels = size("C");
+  call.groups = size("G");
+  call.group_outputs = size("out");
+  call.hidden_width = size("R");
+  call.filters = size("F");
+  call.filter_taps = size("k");
+  call.windows_down = size("P");
+  call.windows_across = size("Q");
 }
+
+// The kernels for one `chanattn_kernels.call.Call`, whose names are looked up here, once.
+class Kernels {
+ public:
+  Kernels(py::handle described, const py::tuple& dct_tables) : dct_tables_(dct_tables) {
+    const py::dict inputs = described.attr("inputs"), regions = described.attr("regions");
+    read_op(described.attr("op"), call_);
+    read_sizes(described.attr("sizes"), call_);
+    if (inputs.contains("x")) {
+      const auto plane = described.attr("plane").cast<std::array<Index, 2>>();
+      call_.shape.height = plane[0];
+      call_.shape.width = plane[1];
+    }
+    call_.shape.channels_last = py::bool_(described.attr("channels_last"));
+    call_.hard_max = py::bool_(described.attr("hard_max"));
+    call_.dtype = parse_dtype(described.attr("dtype"));
+    call_.result_dtype = parse_dtype(described.attr("result").attr("dtype"));
+    for (const auto& [name, spec] : inputs) {
+      input_order_.push_back(parse<Input>(name));
+      call_.input_dtypes[input_order_.back()] = parse_dtype(spec.attr("dtype"));
+    }
+    for (const auto& [name, slice] : regions) {
+      const Index start = slice.attr("start").cast<Index>();
+      call_.regions[parse<Saved>(name)] = {start, slice.attr("stop").cast<Index>() - start};
+    }
+    if (call_.pool != Pool::dct) return;
+    call_.dct_rows = address(dct_tables[0]);
+    call_.dct_columns = address(dct_tables[1]);
+  }
+
+  void forward(int threads, const py::sequence& inputs, py::handle saved, py::handle result) const {
+    Arguments arguments{false, threads, by_name(inputs), {}, address(saved), address(result)};
+    run(arguments);
+  }
+
+  void backward(int threads, const py::sequence& inputs, py::handle saved,
+                const py::sequence& gradients, py::handle dvector, py::handle dy,
+                std::optional<std::array<Index, 3>> dy_strides, py::handle outer_gate) const {
+    Arguments arguments{true, threads, by_name(inputs), by_name(gradients), address(saved)};
+    arguments.dvector = address(dvector);
+    arguments.dy = address(dy);
+    if (dy_strides) arguments.dy_strides = {(*dy_strides)[0], (*dy_strides)[1], (*dy_strides)[2]};
+    arguments.outer_gate = address(outer_gate);
+    run(arguments);
+  }
+
+ private:
+  ByName<Input, void*> by_name(const py::sequence& tensors) const {
+    ByName<Input, void*> addresses;
+    for (std::size_t i = 0; i < input_order_.size(); ++i) {
+      addresses[input_order_[i]] = address(tensors[i]);
+    }
+    return addresses;
+  }
+
+  // Scratch is allocated before any thread starts, so std::bad_alloc gets out as a MemoryError.
+  void run(const Arguments& arguments) const {
+    const py::gil_scoped_release release;
+    switch (call_.dtype) {
+      case Dtype::float16: return run_typed<Half>(arguments);
+      case Dtype::bfloat16: return run_typed<BFloat16>(arguments);
+      case Dtype::float32: return run_typed<float>(arguments);
+      case Dtype::float64: return run_typed<double>(arguments);
+    }
+  }
+
+  template <class T>
+  void run_typed(const Arguments& arguments) const {
+    const auto run = [&](auto&& op) { arguments.is_backward ? op.backward() : op.forward(); };
+    call_.pool == Pool::window ? run(SmoothMaxPool<T>(call_, arguments))
+                               : run(Pipeline<T>(call_, arguments));
+  }
+
+  Call call_{};
+  std::vector<Input> input_order_;
+  py::tuple dct_tables_;  // Keeps their memory alive.
+};
 
 }  // namespace
 }  // namespace chanattn
 
 PYBIND11_MODULE(MODULE_NAME, module) {
-  using namespace chanattn;
-  py::class_<Settings>(module, "Kernel", py::module_local())
-      .def(py::init(&make_settings))
-      .def("forward", &forward)
-      .def("backward", &backward)
-      .def("state_width", &state_width);
+  using chanattn::Kernels;
+  py::class_<Kernels>(module, "Kernels", py::module_local())
+      .def(py::init<py::handle, const py::tuple&>())
+      .def("forward", &Kernels::forward)
+      .def("backward", &Kernels::backward);
 }

@@ -1,193 +1,193 @@
 // Squeeze, excite and scale, a few samples at a time, so that the second visit comes from cache.
 #pragma once
 
-#include "excite/filter.h"
-#include "excite/grouped.h"
-#include "excite/mixed.h"
+#include "excite/clocal.h"
+#include "excite/grouped_matmul_shuffle.h"
+#include "excite/gsamlp.h"
+#include "excite/mixed_encoding.h"
 #include "excite/squeeze_excite.h"
-#include "passes/stages.h"
+#include "passes/global_pool_backward.h"
+#include "passes/global_pool_forward.h"
+#include "passes/rearrange.h"
 
 namespace chanattn {
 
 template <class A>
-std::unique_ptr<Excitation<A>> make_excitation(const Settings& settings, const Call& call) {
-  switch (settings.excite) {
-    case Excite::grouped: return std::make_unique<Grouped<A>>(settings, call);
-    case Excite::gsamlp: return std::make_unique<Gsamlp<A>>(settings, call);
-    case Excite::mixed: return std::make_unique<Mixed<A>>(settings, call);
-    case Excite::se: return std::make_unique<SqueezeExcite<A>>(settings, call);
-    case Excite::eca: return std::make_unique<Filter<A>>(settings, call);
-    case Excite::clocal: return std::make_unique<CLocal<A>>(settings, call);
-    default: return std::make_unique<Excitation<A>>(settings, call);
+std::unique_ptr<Excitation<A>> make_excitation(const Call& call, const Arguments& arguments,
+                                               Workspace<A>& workspace) {
+  switch (call.excite) {
+    case Excite::grouped:
+      return std::make_unique<GroupedMatmulShuffle<A>>(call, arguments, workspace);
+    case Excite::gsamlp: return std::make_unique<Gsamlp<A>>(call, arguments, workspace);
+    case Excite::mixed: return std::make_unique<MixedEncoding<A>>(call, arguments, workspace);
+    case Excite::se: return std::make_unique<SqueezeExcite<A>>(call, arguments, workspace);
+    case Excite::eca: return std::make_unique<ChannelFilter<A>>(call, arguments, workspace);
+    case Excite::clocal: return std::make_unique<CLocal<A>>(call, arguments, workspace);
+    default: return std::make_unique<Excitation<A>>(call, arguments, workspace);
   }
 }
 
-// Who works on what. With enough samples each thread takes its own, and never waits for another.
-// Otherwise all threads share every stage.
-struct Schedule {
-  int threads, team_size;
-  Index chunk_size;
-
-  // `sample_bytes` have to stay in cache between the two visits; `cost` is the excitation's.
-  Schedule(const Settings& settings, int most_threads, Index sample_bytes, Index cost) {
-    constexpr Index kCacheBytes = 256 << 10, kLargestChunk = 16;
-    const Index batch = settings.batch;
-    threads = useful_threads(most_threads, batch * (settings.shape.elements() + cost / 2));
-    team_size = batch % threads == 0 || batch >= 4 * threads ? 1 : threads;
-    chunk_size = std::clamp<Index>(kCacheBytes / (sample_bytes + 1), 1, kLargestChunk);
-    // Four samples share one read of the weights, which counts for more when those are large.
-    if (chunk_size >= 4 || 8 * cost > sample_bytes)
-      chunk_size = std::max<Index>(chunk_size / 4, 1) * 4;
-    chunk_size = std::min(chunk_size * team_size, ceil_div(batch * team_size, threads));
-  }
-  Index teams() const { return threads / team_size; }
-};
-
 template <class T>
 class Pipeline {
-  using A = Wide<T>;
-  using Job = typename Stages<T>::Job;
+  using A = Accumulator<T>;
 
  public:
-  Pipeline(const Settings& settings, const Call& call)
-      : settings_(settings),
-        call_(call),
-        elements_(settings.shape.elements()),
-        excitation_(make_excitation<A>(settings, call)),
-        schedule_(settings, call.threads, elements_ * sizeof(T) * (call.dy ? 2 : 1),
+  Pipeline(const Call& call, const Arguments& arguments)
+      : call_(call),
+        arguments_(arguments),
+        elements_(call.shape.elements()),
+        workspace_(call, arguments),
+        excitation_(make_excitation(call, arguments, workspace_)),
+        schedule_(call, arguments.threads, elements_ * sizeof(T) * (arguments.dy ? 2 : 1),
                   excitation_->cost()),
-        stages_(settings, call, schedule_.threads, schedule_.team_size, schedule_.chunk_size) {}
+        traversal_(call.shape, schedule_),
+        pool_(call, workspace_, schedule_.threads) {}
 
   void forward() {
-    Excitation<A>& excitation = *excitation_;
-    const Index width = excitation.state.used();
-    const Scratch<A> own_state(call_.state ? 0 : schedule_.teams() * schedule_.chunk_size * width);
-    if (settings_.scale) prefer_huge_pages(call_.result, settings_.batch * elements_ * sizeof(T));
+    const Index width = workspace_.scratch_width();
+    const Scratch<A> scratch(schedule_.samples_at_once() * width);
+    if (call_.scale) prefer_huge_pages(arguments_.result, call_.samples * elements_ * sizeof(T));
     run_team(schedule_.threads, [&](Team everyone) {
-      excitation.prepare(everyone, false);
-      for_chunks(everyone, [&](Job& job) {
-        job.state = call_.state ? Rows<A>{(A*)call_.state, width}.from_row(job.first)
-                                : team_rows(job, own_state.get(), width);
-        forward_chunk(job);
+      excitation_->prepare(everyone);
+      for_chunks(everyone, [&](Chunk<A>& chunk) {
+        chunk.scratch = team_rows(chunk, scratch.get(), width);
+        forward_chunk(chunk);
       });
     });
   }
 
   void backward() {
-    Excitation<A>& excitation = *excitation_;
-    T* dx = (T*)call_.gradients[kX];
-    const auto is_needed = [](void* gradient) { return gradient != nullptr; };
-    const bool needs_weights =
-        std::any_of(call_.gradients.begin() + kWeights, call_.gradients.end(), is_needed);
-    const Index tally = excitation.work.take(settings_.shape.channels);
-    const Index width = ceil_div(excitation.work.used(), 16) * 16;
-    const Index chunk_rows = schedule_.teams() * schedule_.chunk_size;
-    const Scratch<A> work((needs_weights ? settings_.batch : chunk_rows) * width);
-    const Rows<A> state{(A*)call_.state, excitation.state.used()}, all_work{work.get(), width};
+    T* dx = (T*)arguments_.gradients[Input::x];
+    // The weights' gradients read the vectors of the whole batch at the end.
+    const bool needs_weights = needs_weight_gradients();
+    const Index width = workspace_.scratch_width();
+    const Scratch<A> scratch((needs_weights ? call_.samples : schedule_.samples_at_once()) * width);
+    const Rows<A> batch_scratch{scratch.get(), width};
 
     // A dy in another layout is rearranged chunk by chunk; large samples where dx will replace
     // them.
-    const bool rearranges = call_.dy && !is_laid_out_as(call_.dy_strides, settings_.shape);
+    const Strides dy_strides = arguments_.dy_strides;
+    const bool rearranges = arguments_.dy && !is_laid_out_as(dy_strides, call_.shape);
     const bool borrows_dx = dx && elements_ * sizeof(T) > (1 << 20);
-    const Scratch<T> own_dy(rearranges && !borrows_dx ? chunk_rows * elements_ : 0);
-    prefer_huge_pages(dx, settings_.batch * elements_ * sizeof(T));
+    const Scratch<T> own_dy(rearranges && !borrows_dx ? schedule_.samples_at_once() * elements_
+                                                      : 0);
+    prefer_huge_pages(dx, call_.samples * elements_ * sizeof(T));
 
     run_team(schedule_.threads, [&](Team everyone) {
-      excitation.prepare(everyone, true);
-      for_chunks(everyone, [&](Job& job) {
-        job.state = state.from_row(job.first);
-        job.work = needs_weights ? all_work.from_row(job.first) : team_rows(job, work.get(), width);
-        Samples<const T> dy{(const T*)call_.dy, call_.dy_strides.sample};
+      excitation_->prepare(everyone);
+      for_chunks(everyone, [&](Chunk<A>& chunk) {
+        chunk.scratch = needs_weights ? batch_scratch.from_row(chunk.first)
+                                      : team_rows(chunk, scratch.get(), width);
+        Rows<const T> dy{(const T*)arguments_.dy, dy_strides.sample};
+        if (dy.data) dy = dy.from_row(chunk.first);
         if (rearranges) {
-          const Samples<T> target =
-              borrows_dx ? samples(job, dx) : team_rows(job, own_dy.get(), elements_);
-          stages_.rearrange_samples(job, dy.data, call_.dy_strides, target);
-          dy = {target.data, target.stride};
-        } else if (dy.data) {
-          dy = dy.from_row(job.first);
+          const Rows<T> copy = borrows_dx ? Rows<T>{dx, elements_}.from_row(chunk.first)
+                                          : team_rows(chunk, own_dy.get(), elements_);
+          traversal_.for_parts(chunk, [&](Index row, Part part) {
+            rearrange(dy[row], dy_strides, call_.shape, part, copy[row]);
+          });
+          dy = {copy.data, copy.stride};
         }
-        backward_chunk(job, dy, job.work.from_column(tally), needs_weights);
+        backward_chunk(chunk, {dy.data, dy.stride}, needs_weights);
       });
       if (!needs_weights) return;
       everyone.wait();
-      excitation.weight_gradients({everyone, 0, settings_.batch, state, all_work});
+      excitation_->weight_gradients({everyone, everyone.rank, 0, call_.samples, batch_scratch});
     });
   }
 
  private:
-  void forward_chunk(const Job& job) const {
+  void forward_chunk(const Chunk<A>& chunk) const {
     const Excitation<A>& excitation = *excitation_;
-    if (settings_.pool == Pool::none) {
-      job.read({call_.inputs[kZ], settings_.dtypes[kZ]}, excitation.z_width, excitation.z(job));
+    if (call_.pool == Pool::none) {
+      excitation.read_z(chunk);
     } else {
-      stages_.squeeze(job, excitation.z(job));
+      global_pool_forward(pool_, traversal_, chunk, x_reader(chunk), excitation.z(chunk));
     }
-    excitation.forward(job);
-    if (settings_.scale) {
-      stages_.scale(job, samples(job, (const T*)call_.inputs[kX]), excitation.result(job),
-                    samples(job, (T*)call_.result));
+    excitation.forward(chunk);
+    if (call_.scale) {
+      channel_scale(traversal_, chunk, x_reader(chunk), excitation.result(chunk),
+                    writer(chunk, arguments_.result));
     } else {
-      job.write(excitation.result(job), excitation.result_width,
-                {call_.result, settings_.result_dtype});
+      chunk.write(excitation.result(chunk), excitation.result.width,
+                  {arguments_.result, call_.result_dtype});
     }
   }
 
-  void backward_chunk(const Job& job, Samples<const T> dy, Rows<A> tally,
-                      bool needs_weights) const {
+  void backward_chunk(const Chunk<A>& chunk, Reader<T> dy, bool needs_weights) const {
     const Excitation<A>& excitation = *excitation_;
-    const Index channels = settings_.shape.channels;
-    T* dx = (T*)call_.gradients[kX];
-    const bool pools = settings_.pool != Pool::none;
-    const bool needs_dz = pools ? dx != nullptr : call_.gradients[kZ] != nullptr;
-    const Rows<A> z = excitation.z(job), dresult = excitation.dresult(job), unwanted{};
+    const bool pools = call_.pool != Pool::none;
+    void* dx = arguments_.gradients[Input::x];
+    const DtypePointer<A> dz_target = excitation.gradient(excitation.z_name());
+    const bool needs_dz = pools ? dx != nullptr : bool(dz_target);
+    const Rows<A> dresult = excitation.dresult(chunk), dz = excitation.dz(chunk);
 
+    if (!pools) excitation.read_z(chunk);
+    Rows<A> peak{};
     if (needs_dz || needs_weights) {
-      if (!settings_.scale)
-        job.read({call_.dvector, settings_.result_dtype}, excitation.result_width, dresult);
-      stages_.prepare_gradient(job, dy, settings_.scale ? dresult : unwanted, z,
-                               dx ? tally : unwanted);
-      excitation.backward(job, needs_dz);
+      if (!call_.scale) {
+        chunk.read({arguments_.dvector, call_.result_dtype}, excitation.dresult.width, dresult);
+      }
+      if (pools && dx) {
+        peak = global_pool_backward_sums(pool_, traversal_, chunk, x_reader(chunk), dy,
+                                         call_.scale ? dresult : Rows<A>{});
+      } else if (call_.scale) {
+        channel_scale_gate_gradient(traversal_, chunk, x_reader(chunk), dy, dresult);
+      }
+      excitation.backward(chunk, needs_dz);
     }
-    if (call_.gradients[kZ]) {
-      job.write(excitation.dz(job), channels, {call_.gradients[kZ], settings_.dtypes[kZ]});
-    }
+    if (dz_target) chunk.write(dz, call_.shape.channels, dz_target);
     if (!dx) return;
-    const Rows<A> gate = call_.outer_gate
-                             ? Rows<A>{(A*)call_.outer_gate, channels}.from_row(job.first)
-                             : excitation.result(job);
-    if (pools)
-      return stages_.input_gradient(job, dy, gate, z, excitation.dz(job), tally, samples(job, dx));
-    stages_.scale(job, dy, gate, samples(job, dx));
+    if (!pools) {
+      return channel_scale(traversal_, chunk, dy, excitation.result(chunk), writer(chunk, dx));
+    }
+    const SampleVectors<A> outer_gate{(A*)arguments_.outer_gate, call_.shape.channels};
+    const Rows<A> gate = outer_gate.matrix ? outer_gate(chunk) : excitation.result(chunk);
+    global_pool_backward(pool_, traversal_, chunk, x_reader(chunk), peak, dz,
+                         writer(chunk, dx, AddScaleGradient<Reader<T>, A>{dy, gate}));
+  }
+
+  // Every pass gets its x from here, and its y or dx from `writer`.
+  Reader<T> x_reader(const Chunk<A>& chunk) const {
+    return {(const T*)arguments_.inputs[Input::x] + chunk.first * elements_, elements_};
+  }
+
+  template <class Epilogue = Unchanged>
+  Writer<T, Epilogue> writer(const Chunk<A>& chunk, void* batch, Epilogue epilogue = {}) const {
+    return {(T*)batch + chunk.first * elements_, elements_, epilogue};
+  }
+
+  bool needs_weight_gradients() const {
+    auto gradients = arguments_.gradients;
+    gradients[Input::x] = gradients[excitation_->z_name()] = nullptr;
+    return gradients.values != decltype(gradients.values){};
   }
 
   template <class F>
   void for_chunks(Team everyone, F&& f) const {
     const bool alone = schedule_.team_size == 1;
-    const Range mine = alone ? everyone.share(settings_.batch) : Range{0, settings_.batch};
+    const Range mine = alone ? everyone.share(call_.samples) : Range{0, call_.samples};
     for (Index first = mine.begin; first < mine.end; first += schedule_.chunk_size) {
       const Index size = std::min(schedule_.chunk_size, mine.end - first);
-      Job job{{alone ? Team{} : everyone, first, size, {}, {}}, everyone.rank};
-      f(job);
+      Chunk<A> chunk{alone ? Team{} : everyone, everyone.rank, first, size, {}};
+      f(chunk);
     }
-  }
-
-  template <class E>
-  Samples<E> samples(const Job& job, E* map) const {
-    return {map + job.first * elements_, elements_};
   }
 
   // The team's own rows in scratch memory that holds one chunk for each team.
   template <class E>
-  Rows<E> team_rows(const Job& job, E* scratch, Index width) const {
-    return {scratch + (job.thread - job.team.rank) * schedule_.chunk_size * width, width};
+  Rows<E> team_rows(const Chunk<A>& chunk, E* scratch, Index width) const {
+    return {scratch + chunk.first_thread() * schedule_.chunk_size * width, width};
   }
 
-  const Settings& settings_;
   const Call& call_;
+  const Arguments& arguments_;
   Index elements_;
+  Workspace<A> workspace_;
   std::unique_ptr<Excitation<A>> excitation_;
   Schedule schedule_;
-  Stages<T> stages_;
+  ChunkTraversal<A> traversal_;
+  GlobalPool<A> pool_;
 };
 
 }  // namespace chanattn

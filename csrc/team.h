@@ -1,6 +1,8 @@
 // Threads that share a piece of work. Code written for a team runs unchanged on a team of one.
 #pragma once
 
+#include <cfenv>
+
 #include "simd/vector.h"
 
 #if defined(_OPENMP)
@@ -54,12 +56,23 @@ inline int useful_threads(int threads, Index elements) {
 }
 
 // Runs f(team) on at most `threads` threads. f must not throw.
+//
+// Each thread has its own floating-point mode, and torch.set_flush_denormal sets only the caller's.
+// The workers borrow that mode, or they would disagree on which values are equal.
 template <class F>
 void run_team(int threads, F&& f) {
 #if defined(_OPENMP)
   if (threads > 1) {
+    std::fenv_t callers_mode;
+    std::fegetenv(&callers_mode);
 #pragma omp parallel num_threads(threads)
-    f(Team{omp_get_thread_num(), omp_get_num_threads()});
+    {
+      const Team team{omp_get_thread_num(), omp_get_num_threads()};
+      std::fenv_t own_mode;
+      if (team.rank) std::fegetenv(&own_mode), std::fesetenv(&callers_mode);
+      f(team);
+      if (team.rank) std::fesetenv(&own_mode);
+    }
     return;
   }
 #endif

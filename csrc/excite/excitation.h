@@ -1,42 +1,40 @@
 // What the pipeline asks of an excitation.
 #pragma once
 
-#include "call.h"
 #include "excite/linear.h"
 #include "excite/nonlinearity.h"
+#include "workspace.h"
 
 namespace chanattn {
 
-// Hands out the columns of a row, one vector after another.
-class Columns {
- public:
-  Index take(Index width) { return std::exchange(used_, used_ + width); }
-  Index used() const { return used_; }
-
- private:
-  Index used_ = 0;
-};
-
-// On its own this is no excitation: the result is z. A subclass takes columns of a chunk's state
-// and work for its vectors. Every method but the last leaves the team in step.
+// On its own this is no excitation: the result is z. A subclass takes its vectors from the
+// workspace. Every virtual method but `weight_gradients` leaves the team in step.
 template <class A>
 class Excitation {
  public:
-  Excitation(const Settings& settings, const Call& call, Index result_width = 0)
-      : settings(settings),
-        call(call),
-        channels(settings.shape.channels),
-        z_width(channels *
-                (settings.pool == Pool::avg_max || settings.pool == Pool::moments ? 2 : 1)),
-        result_width(settings.excite == Excite::none ? z_width : result_width),
-        z_(state.take(z_width)),
-        dz_(work.take(z_width)),
-        result_(settings.excite == Excite::none ? z_ : state.take(result_width)),
-        dresult_(settings.excite == Excite::none ? dz_ : work.take(result_width)) {}
+  Excitation(const Call& call, const Arguments& arguments, Workspace<A>& workspace)
+      : call(call), arguments(arguments), workspace(workspace), channels(call.shape.channels) {
+    const bool has_two_rows = call.pool == Pool::avg_max || call.pool == Pool::moments;
+    const Index z_width = channels * (has_two_rows ? 2 : 1);
+    const bool is_lone_pool = call.excite == Excite::none && !call.scale;
+    z = call.pool == Pool::none ? workspace.input(z_name(), z_width)
+        : is_lone_pool          ? workspace.forward_only(z_width)
+                                : workspace.saved(Saved::z, z_width);
+    dz = workspace.backward_only(z_width);
+    if (call.excite == Excite::none) {
+      result = z;
+      dresult = dz;
+      return;
+    }
+    const Index width =
+        call.excite == Excite::grouped ? call.groups * call.group_outputs : channels;
+    result = call.scale ? workspace.saved(Saved::gate, width) : workspace.forward_only(width);
+    dresult = workspace.backward_only(width);
+  }
   virtual ~Excitation() = default;
 
-  // Once for each call, before any chunk.
-  virtual void prepare(Team, bool /*is_backward*/) {}
+  // Once for each run, before any chunk.
+  virtual void prepare(Team) {}
   // From z to the result.
   virtual void forward(const Chunk<A>&) const {}
   // From dresult, which may be overwritten, to what the weights' gradients need, and perhaps dz.
@@ -45,42 +43,59 @@ class Excitation {
   // The multiplications for one sample.
   virtual Index cost() const { return 0; }
 
-  Rows<A> z(const Chunk<A>& chunk) const { return chunk.state.from_column(z_); }
-  Rows<A> result(const Chunk<A>& chunk) const { return chunk.state.from_column(result_); }
-  Rows<A> dz(const Chunk<A>& chunk) const { return chunk.work.from_column(dz_); }
-  Rows<A> dresult(const Chunk<A>& chunk) const { return chunk.work.from_column(dresult_); }
+  // Where there is no pool, z is an input. With no excitation either, that input is the gate.
+  Input z_name() const { return call.excite == Excite::none ? Input::gate : Input::z; }
+  void read_z(const Chunk<A>& chunk) const {
+    if (!z.matrix) chunk.read(input(z_name()), channels, z(chunk));
+  }
 
-  const Settings& settings;
-  const Call& call;
-  const Index channels, z_width, result_width;
-  Columns state, work;
+  DtypePointer<A> input(Input name) const {
+    return {arguments.inputs[name], call.input_dtypes[name]};
+  }
+  DtypePointer<A> gradient(Input name) const {
+    return {arguments.gradients[name], call.input_dtypes[name]};
+  }
+
+  SampleVectors<A> z, dz, result, dresult;
 
  protected:
-  Any<A> weight(int number) const {
-    return {call.inputs[kWeights + number], settings.dtypes[kWeights + number]};
+  Linear<A> dense(Input name, Index outputs, Index inputs) const {
+    return {input(name), gradient(name), 1, outputs, inputs};
   }
-  Any<A> gradient(int number) const {
-    return {call.gradients[kWeights + number], settings.dtypes[kWeights + number]};
-  }
-  Linear<A> dense(int number, Index outputs, Index inputs) const {
-    return {weight(number), gradient(number), 1, outputs, inputs};
-  }
-  Linear<A> grouped(int number, Index outputs) const {
-    const Index groups = settings.groups;
-    return {weight(number), gradient(number), groups, outputs / groups, channels / groups};
+  Linear<A> grouped(Input name, Index outputs) const {
+    return {input(name), gradient(name), call.groups, outputs / call.groups,
+            channels / call.groups};
   }
 
- private:
-  Index z_, dz_, result_, dresult_;
+  // Turns the logits in `result` into the gate, and saves its derivative if a backward can follow.
+  // `bias` may be null.
+  void apply_gate(const Chunk<A>& chunk, SampleVectors<A> derivative, DtypePointer<A> bias) const {
+    const Rows<A> gate = result(chunk), derivatives = derivative(chunk);
+    const Nonlinearity kind = call.gate;
+    const bool saves = arguments.saved;
+    chunk.for_columns(channels, [=](auto at) LAMBDA {
+      const Vec<A> logit = bias ? at(gate) + bias.read(at.column, at.count) : at(gate);
+      const auto finish = [&](auto function) LAMBDA {
+        at.set(gate, function.value);
+        if (saves) at.set(derivatives, function.derivative());
+      };
+      kind == Nonlinearity::sigmoid ? finish(Sigmoid(logit)) : finish(HardSigmoid(logit));
+    });
+  }
+
+  const Call& call;
+  const Arguments& arguments;
+  Workspace<A>& workspace;
+  const Index channels;
 };
 
 // Names from a base class that is a template have to be brought in one by one.
-#define USING_EXCITATION(A)                                                       \
- protected:                                                                       \
-  using Base = Excitation<A>;                                                     \
-  using V = Vec<A>;                                                               \
-  using Base::call, Base::channels, Base::dense, Base::dresult, Base::dz;         \
-  using Base::gradient, Base::grouped, Base::result, Base::settings, Base::state; \
-  using Base::weight, Base::work, Base::z
+#define USING_EXCITATION(A)                                                         \
+ protected:                                                                         \
+  using Base = Excitation<A>;                                                       \
+  using V = Vec<A>;                                                                 \
+  using Base::apply_gate, Base::arguments, Base::call, Base::channels, Base::dense; \
+  using Base::dresult, Base::dz, Base::gradient, Base::grouped, Base::input;        \
+  using Base::result, Base::workspace, Base::z
 
 }  // namespace chanattn

@@ -1,4 +1,4 @@
-// A grouped linear map and its gradients, shared by a team. Only `permute_channels` waits.
+// A grouped linear layer and its gradients, shared by a team. Only `channel_shuffle` waits.
 #pragma once
 
 #include "chunk.h"
@@ -21,13 +21,13 @@ void split_groups(Team team, Index groups, Index size, Index step, F&& f) {
 // A weight of shape (groups, outputs, inputs).
 template <class A>
 struct Linear {
-  Any<A> weight, gradient;
+  DtypePointer<A> weight, gradient;
   Index groups, outputs, inputs;
 
   void apply(const Chunk<A>& chunk, Rows<A> source, Rows<A> target) const {
     split_groups(chunk.team, groups, outputs, kLanes<A>, [&](Index g, Range range) {
-      dots<A>(source.from_column(g * inputs), chunk.size, matrix(weight, g), range, inputs,
-              target.from_column(g * outputs));
+      dot_products<A>(source.from_column(g * inputs), chunk.size, matrix(weight, g), range, inputs,
+                      target.from_column(g * outputs));
     });
   }
 
@@ -35,8 +35,9 @@ struct Linear {
   void input_gradient(const Chunk<A>& chunk, Rows<A> doutput, Rows<A> dinput,
                       bool accumulate) const {
     split_groups(chunk.team, groups, inputs, kLanes<A>, [&](Index g, Range range) {
-      combine<A>({doutput.data + g * outputs, doutput.stride, 1}, {0, chunk.size},
-                 matrix(weight, g), range, outputs, dinput.from_column(g * inputs), accumulate);
+      combine_rows<A>({doutput.data + g * outputs, doutput.stride, 1}, {0, chunk.size},
+                      matrix(weight, g), range, outputs, dinput.from_column(g * inputs),
+                      accumulate);
     });
   }
 
@@ -47,14 +48,14 @@ struct Linear {
     const Index panel = std::max<Index>(8192 / batch.size / 64, 1) * 64;
     split_groups(batch.team, groups, outputs, 4, [&](Index g, Range range) {
       for (Index j = 0; j < inputs; j += panel) {
-        combine<A>({doutput.data + g * outputs, 1, doutput.stride}, range,
-                   input.from_column(g * inputs), {j, std::min(j + panel, inputs)}, batch.size,
-                   matrix(gradient, g));
+        combine_rows<A>({doutput.data + g * outputs, 1, doutput.stride}, range,
+                        input.from_column(g * inputs), {j, std::min(j + panel, inputs)}, batch.size,
+                        matrix(gradient, g));
       }
     });
   }
 
-  AnyRows<A> matrix(Any<A> data, Index group) const {
+  DtypeRows<A> matrix(DtypePointer<A> data, Index group) const {
     return {data + group * outputs * inputs, inputs};
   }
 };
@@ -62,7 +63,7 @@ struct Linear {
 // target = the sum of the batch's rows, unless target is null. Few values result from many terms,
 // so the rounding errors are carried along (Kahan).
 template <class A>
-void sum_rows(const Chunk<A>& batch, Rows<A> source, Index width, Any<A> target) {
+void sum_rows(const Chunk<A>& batch, Rows<A> source, Index width, DtypePointer<A> target) {
   if (!target) return;
   split_groups(batch.team, 1, width, kLanes<A>, [&](Index, Range range) {
     for_vectors<A>(range.begin, range.end, [&](Index column, auto count) LAMBDA {
@@ -79,8 +80,8 @@ void sum_rows(const Chunk<A>& batch, Rows<A> source, Index width, Any<A> target)
 
 // Channel g·width + j goes to j·groups + g. Exchanging the two sizes gives the inverse.
 template <class A>
-void permute_channels(const Chunk<A>& chunk, Rows<A> source, Index groups, Index width,
-                      Rows<A> target) {
+void channel_shuffle(const Chunk<A>& chunk, Rows<A> source, Index groups, Index width,
+                     Rows<A> target) {
   constexpr Index L = kLanes<A>;
   chunk.team.split(chunk.size, ceil_div(width, L), [&](Index row, Index vector) {
     const Index j = vector * L;

@@ -13,17 +13,39 @@ V normal_cdf(V x) {
 }
 
 template <class V>
+struct Sigmoid {
+  V exponential, value;
+
+  INLINE explicit Sigmoid(V logit) : exponential(exp(-logit)), value(1 / (1 + exponential)) {}
+
+  // σ(logit)·σ(−logit). Near 1, the difference 1 − σ(logit) would lose its digits.
+  INLINE V derivative() const {
+    return value * (exponential < 1 ? exponential * value : 1 - value);
+  }
+};
+
+template <class V>
+INLINE V sigmoid(V logit) {
+  return Sigmoid(logit).value;
+}
+
+// x + 3, clamped to [0, 6].
+template <class V>
+INLINE V hard_ramp(V x) {
+  const V raised = x + 3;
+  return raised < 0 ? V{} : raised > 6 ? splat<Lane<V>>(6) : raised;
+}
+
+// A hidden activation.
+template <class V>
 V activate(Nonlinearity kind, V x) {
   using A = Lane<V>;
-  const V raised = x + 3, ramp = raised < 0 ? V{} : raised > 6 ? splat<A>(6) : raised;
   switch (kind) {
     case Nonlinearity::relu: return x < 0 ? V{} : x;
     case Nonlinearity::leaky_relu: return x > 0 ? x : x * A(0.01);
-    case Nonlinearity::silu: return x / (1 + exp(-x));
     case Nonlinearity::gelu: return x * normal_cdf(x);
-    case Nonlinearity::hardswish: return x * ramp / 6;
-    case Nonlinearity::hardsigmoid: return ramp / 6;
-    default: return sigmoid(x);
+    case Nonlinearity::hardswish: return x * hard_ramp(x) / 6;
+    default: return x / (1 + exp(-x));
   }
 }
 
@@ -45,15 +67,21 @@ V activation_gradient(Nonlinearity kind, V x, V dy) {
 }
 
 template <class V>
-INLINE V sigmoid_gradient(V y, V dy) {
-  return dy * (1 - y) * y;
-}
+struct HardSigmoid {
+  V value;
 
-// For a gate, from its output.
+  INLINE explicit HardSigmoid(V logit) : value(hard_ramp(logit) / 6) {}
+
+  INLINE V derivative() const {
+    return value > 0 ? (value < 1 ? splat(Lane<V>(1) / 6) : V{}) : V{};
+  }
+};
+
+// The gradient of a gate's logit. The flat parts of hardsigmoid stop even NaN.
 template <class V>
-INLINE V gate_gradient(Nonlinearity kind, V y, V dy) {
-  if (kind == Nonlinearity::sigmoid) return sigmoid_gradient(y, dy);
-  return y > 0 ? (y < 1 ? dy / 6 : V{}) : V{};
+INLINE V gate_gradient(Nonlinearity kind, V derivative, V dgate) {
+  if (kind == Nonlinearity::sigmoid) return dgate * derivative;
+  return derivative == 0 ? V{} : dgate * derivative;
 }
 
 }  // namespace chanattn

@@ -7,17 +7,17 @@
 namespace chanattn {
 
 template <class A>
-struct AnyRows {
-  Any<A> data;
+struct DtypeRows {
+  DtypePointer<A> data;
   Index stride;
 
-  AnyRows(Any<A> data, Index stride) : data(data), stride(stride) {}
-  AnyRows(Rows<A> rows) : data(rows.data), stride(rows.stride) {}
+  DtypeRows(DtypePointer<A> data, Index stride) : data(data), stride(stride) {}
+  DtypeRows(Rows<A> rows) : data(rows.data), stride(rows.stride) {}
 };
 
 template <int RowCount, class A, class T>
-INLINE void dots_tile(Rows<A> source, const T* matrix, Index stride, int outputs, Index length,
-                      Rows<A> target) {
+INLINE void dot_products_tile(Rows<A> source, const T* matrix, Index stride, int outputs,
+                              Index length, Rows<A> target) {
   constexpr int L = kLanes<A>, kOutputs = L / RowCount;
   Vec<A> sums[L] = {};
   for_vectors<A>(0, length, [&](Index k, auto count) LAMBDA {
@@ -40,16 +40,16 @@ INLINE void dots_tile(Rows<A> source, const T* matrix, Index stride, int outputs
 
 // target[i][j] = Σₖ source[i][k] · matrix[j][k], for i < rows, j in `outputs` and k < length.
 template <class A>
-void dots(Rows<A> source, Index rows, AnyRows<A> matrix, Range outputs, Index length,
-          Rows<A> target) {
+void dot_products(Rows<A> source, Index rows, DtypeRows<A> matrix, Range outputs, Index length,
+                  Rows<A> target) {
   matrix.data.visit([&](const auto* data) {
     const auto sweep = [&](auto row_count, Index first, Index last) LAMBDA {
       constexpr int kRows = decltype(row_count)::value, kOutputs = kLanes<A> / kRows;
       for (Index j = outputs.begin; j < outputs.end && first < last; j += kOutputs) {
         const int count = int(std::min<Index>(kOutputs, outputs.end - j));
         for (Index i = first; i < last; i += kRows) {
-          dots_tile<kRows>(source.from_row(i), data + j * matrix.stride, matrix.stride, count,
-                           length, target.from_row(i).from_column(j));
+          dot_products_tile<kRows>(source.from_row(i), data + j * matrix.stride, matrix.stride,
+                                   count, length, target.from_row(i).from_column(j));
         }
       }
     };
@@ -66,8 +66,8 @@ struct Factors {
 };
 
 template <int RowCount, int Vectors, class A, class T, class Count>
-INLINE void combine_tile(Factors<A> factors, const T* matrix, Index stride, Index terms,
-                         AnyRows<A> target, bool accumulate, Count count) {
+INLINE void combine_rows_tile(Factors<A> factors, const T* matrix, Index stride, Index terms,
+                              DtypeRows<A> target, bool accumulate, Count count) {
   constexpr int L = kLanes<A>, kSums = RowCount * Vectors;
   constexpr Index kBlock = 128;  // Long sums go block by block, to keep their error small.
   const auto sum_block = [&](Index first, Vec<A>* sums) LAMBDA {
@@ -97,13 +97,13 @@ INLINE void combine_tile(Factors<A> factors, const T* matrix, Index stride, Inde
 
 // target[i][j] (+)= Σₖ factors[i][k] · matrix[k][j], for i in `rows`, j in `columns`, k < terms.
 template <class A>
-void combine(Factors<A> factors, Range rows, AnyRows<A> matrix, Range columns, Index terms,
-             AnyRows<A> target, bool accumulate = false) {
+void combine_rows(Factors<A> factors, Range rows, DtypeRows<A> matrix, Range columns, Index terms,
+                  DtypeRows<A> target, bool accumulate = false) {
   constexpr int L = kLanes<A>, kWidest = kVectorBytes == 64 ? 4 : 2;  // What the registers hold.
   matrix.data.visit([&](const auto* data) {
-    const auto strip = [&](auto row_count, Index i) LAMBDA {
+    const auto row_block = [&](auto row_count, Index i) LAMBDA {
       const auto tile = [&](auto vectors, Index j, auto count) LAMBDA {
-        combine_tile<decltype(row_count)::value, decltype(vectors)::value, A>(
+        combine_rows_tile<decltype(row_count)::value, decltype(vectors)::value, A>(
             {factors.data + i * factors.row_stride, factors.row_stride, factors.term_stride},
             data + j, matrix.stride, terms, {target.data + (i * target.stride + j), target.stride},
             accumulate, count);
@@ -121,8 +121,8 @@ void combine(Factors<A> factors, Range rows, AnyRows<A> matrix, Range columns, I
       }
     };
     Index i = rows.begin;
-    for (; i + 4 <= rows.end; i += 4) strip(std::integral_constant<int, 4>{}, i);
-    for (; i < rows.end; ++i) strip(std::integral_constant<int, 1>{}, i);
+    for (; i + 4 <= rows.end; i += 4) row_block(std::integral_constant<int, 4>{}, i);
+    for (; i < rows.end; ++i) row_block(std::integral_constant<int, 1>{}, i);
   });
 }
 

@@ -10,64 +10,54 @@ class SqueezeExcite : public Excitation<A> {
   USING_EXCITATION(A);
 
  public:
-  SqueezeExcite(const Settings& given, const Call& made)
-      : Base(given, made, given.shape.channels) {}
+  using Excitation<A>::Excitation;
 
-  Index cost() const override { return 2 * channels * hidden_; }
+  Index cost() const override { return 2 * channels * hidden_width_; }
 
   void forward(const Chunk<A>& chunk) const override {
-    const Rows<A> before = chunk.state.from_column(before_),
-                  after = chunk.state.from_column(after_);
-    const Rows<A> gate = result(chunk);
-    w1_.apply(chunk, z(chunk), before);
+    const Rows<A> hidden_logit = hidden_logit_(chunk), hidden = hidden_(chunk);
+    w1_.apply(chunk, z(chunk), hidden_logit);
     chunk.team.wait();
-    chunk.for_cells(hidden_, [&](auto at) LAMBDA {
-      const V sum = with_bias(weight(kB1), at, before);
-      at.set(before, sum);
-      at.set(after, activate(settings.act, sum));
+    chunk.for_columns(hidden_width_, [&, b1 = input(Input::b1)](auto at) LAMBDA {
+      const V logit = b1 ? at(hidden_logit) + b1.read(at.column, at.count) : at(hidden_logit);
+      at.set(hidden_logit, logit);
+      at.set(hidden, activate(call.act, logit));
     });
-    w2_.apply(chunk, after, gate);
+    w2_.apply(chunk, hidden, result(chunk));
     chunk.team.wait();
-    chunk.for_cells(channels, [&](auto at) LAMBDA {
-      at.set(gate, activate(settings.gate, with_bias(weight(kB2), at, gate)));
-    });
+    apply_gate(chunk, gate_derivative_, input(Input::b2));
   }
 
   void backward(const Chunk<A>& chunk, bool needs_dz) const override {
-    const Rows<A> dlogit = dresult(chunk), dhidden = chunk.work.from_column(dhidden_);
-    chunk.for_cells(channels, [&](auto at) LAMBDA {
-      at.set(dlogit, gate_gradient(settings.gate, at(result(chunk)), at(dlogit)));
+    const Rows<A> hidden_logit = hidden_logit_(chunk), derivative = gate_derivative_(chunk);
+    const Rows<A> dlogit = dresult(chunk), dhidden_logit = dhidden_logit_(chunk);
+    chunk.for_columns(channels, [&](auto at) LAMBDA {
+      at.set(dlogit, gate_gradient(call.gate, at(derivative), at(dlogit)));
     });
-    w2_.input_gradient(chunk, dlogit, dhidden, false);
+    w2_.input_gradient(chunk, dlogit, dhidden_logit, false);
     chunk.team.wait();
-    chunk.for_cells(hidden_, [&](auto at) LAMBDA {
-      const V before = at(chunk.state.from_column(before_));
-      at.set(dhidden, activation_gradient(settings.act, before, at(dhidden)));
+    chunk.for_columns(hidden_width_, [&](auto at) LAMBDA {
+      at.set(dhidden_logit, activation_gradient(call.act, at(hidden_logit), at(dhidden_logit)));
     });
-    if (needs_dz) w1_.input_gradient(chunk, dhidden, dz(chunk), false);
+    if (needs_dz) w1_.input_gradient(chunk, dhidden_logit, dz(chunk), false);
     chunk.team.wait();
   }
 
   void weight_gradients(const Chunk<A>& batch) override {
-    const Rows<A> dhidden = batch.work.from_column(dhidden_);
-    w1_.weight_gradient(batch, dhidden, z(batch));
-    w2_.weight_gradient(batch, dresult(batch), batch.state.from_column(after_));
-    sum_rows(batch, dhidden, hidden_, gradient(kB1));
-    sum_rows(batch, dresult(batch), channels, gradient(kB2));
+    w1_.weight_gradient(batch, dhidden_logit_(batch), z(batch));
+    w2_.weight_gradient(batch, dresult(batch), hidden_(batch));
+    sum_rows(batch, dhidden_logit_(batch), hidden_width_, gradient(Input::b1));
+    sum_rows(batch, dresult(batch), channels, gradient(Input::b2));
   }
 
  private:
-  static constexpr int kB1 = 1, kB2 = 3;
-
-  template <class At>
-  static INLINE V with_bias(Any<A> bias, At at, Rows<A> rows) {
-    return bias ? at(rows) + bias.read(at.column, at.count) : at(rows);
-  }
-
-  const Index hidden_ = settings.hidden;
-  const Linear<A> w1_ = dense(0, hidden_, channels), w2_ = dense(2, channels, hidden_);
-  const Index before_ = state.take(hidden_), after_ = state.take(hidden_);  // The activation.
-  const Index dhidden_ = work.take(hidden_);
+  const Index hidden_width_ = call.hidden_width;
+  const Linear<A> w1_ = dense(Input::w1, hidden_width_, channels),
+                  w2_ = dense(Input::w2, channels, hidden_width_);
+  const SampleVectors<A> hidden_logit_ = workspace.saved(Saved::hidden_logit, hidden_width_),
+                         hidden_ = workspace.saved(Saved::hidden, hidden_width_),
+                         gate_derivative_ = workspace.saved(Saved::gate_derivative, channels);
+  const SampleVectors<A> dhidden_logit_ = workspace.backward_only(hidden_width_);
 };
 
 }  // namespace chanattn

@@ -20,8 +20,8 @@ class SmoothMax {
   using V = Vec<A>;
 
  public:
-  explicit SmoothMax(const Settings& settings)
-      : tau_(A(settings.tau)), reach_(tau_ * kUnderflow), hard_(settings.hard_max) {}
+  explicit SmoothMax(const Call& call)
+      : tau_(A(call.tau)), reach_(tau_ * kUnderflow), hard_(call.hard_max) {}
 
   template <class W>
   INLINE V value(const W& window) const {
@@ -33,12 +33,12 @@ class SmoothMax {
   template <class W, class Emit>
   INLINE void gradient(const W& window, V dvalue, Emit&& emit) const {
     const V peak = peak_of<QuickMax>(window), floor = peak - reach_;
-    V ties{}, rivals{};  // NaN counts as a rival, and never as a tie.
+    V ties{}, near_peak{};  // NaN counts as near the peak, and never as a tie.
     window.each([&](auto, V x) LAMBDA {
       ties = x == peak ? ties + 1 : ties;
-      rivals = x < floor ? rivals : rivals + 1;
+      near_peak = x < floor ? near_peak : near_peak + 1;
     });
-    if (__builtin_expect(any_less(ties, rivals), 0)) {
+    if (__builtin_expect(any_less(ties, near_peak), 0)) {
       const V exact = peak_of<Max>(window), unit = dvalue / total_of(window, exact);
       window.each([&](auto tap, V x) LAMBDA { emit(tap, smooth_max_term(x, exact, tau_) * unit); });
     } else {  // Every term is exactly 1 or 0. A NaN gradient still reaches the whole window.
@@ -91,7 +91,9 @@ INLINE void with_window_size(Index rows, Index columns, F&& f) {
 
 // A small window, held in registers.
 template <class A, int Count, class Lanes>
-struct Taps {
+struct SmallWindow {
+  static constexpr int kTaps = Count;
+
   const Lanes& lanes;
   Vec<A> x[Count];
 

@@ -50,9 +50,4 @@ INLINE Vec<float> log(Vec<float> x) {
   return __builtin_convertvector(n, V) * 0.69314718f + s * series;
 }
 
-template <class V>
-INLINE V sigmoid(V x) {
-  return 1 / (1 + exp(-x));
-}
-
 }  // namespace chanattn

@@ -12,7 +12,8 @@ enum class BFloat16 : std::uint16_t {};
 
 // The type in which elements of type T are computed.
 template <class T>
-using Wide = std::conditional_t<std::is_same_v<std::remove_const_t<T>, double>, double, float>;
+using Accumulator =
+    std::conditional_t<std::is_same_v<std::remove_const_t<T>, double>, double, float>;
 
 // A lane count that is known to fill the vector. Other counts are ints.
 struct Whole {};
@@ -20,7 +21,7 @@ struct Whole {};
 using Words = VectorOf<std::uint32_t, kLanes<float>>::type;
 using HalfWords = VectorOf<std::uint16_t, kLanes<float>>::type;
 template <class T>
-using Stored = std::conditional_t<sizeof(T) == 2, HalfWords, Vec<Wide<T>>>;
+using Stored = std::conditional_t<sizeof(T) == 2, HalfWords, Vec<Accumulator<T>>>;
 
 INLINE Words to_words(HalfWords bits) {
 #if defined(__AVX512F__)
@@ -33,7 +34,7 @@ INLINE Words to_words(HalfWords bits) {
 }
 
 template <class T>
-INLINE Vec<Wide<T>> widen(Stored<T> stored) {
+INLINE Vec<Accumulator<T>> widen(Stored<T> stored) {
   using V = Vec<float>;
   if constexpr (std::is_same_v<T, BFloat16>) {
     return (V)(to_words(stored) << 16);
@@ -55,7 +56,7 @@ INLINE Vec<Wide<T>> widen(Stored<T> stored) {
 
 // Rounds to nearest, ties to even.
 template <class T>
-INLINE Stored<T> narrow(Vec<Wide<T>> value) {
+INLINE Stored<T> narrow(Vec<Accumulator<T>> value) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     const Words bits = (Words)value, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
     return __builtin_convertvector(value == value ? rounded : Words{} + 0x7fc0, HalfWords);
@@ -78,21 +79,21 @@ INLINE Stored<T> narrow(Vec<Wide<T>> value) {
 }
 
 template <class T>
-INLINE Vec<Wide<T>> load(const T* source, Whole = {}) {
+INLINE Vec<Accumulator<T>> load(const T* source, Whole = {}) {
   Stored<T> stored;
   std::memcpy(&stored, source, sizeof stored);
   return widen<T>(stored);
 }
 
 template <class T>
-INLINE void store(T* target, Vec<Wide<T>> value, Whole = {}) {
+INLINE void store(T* target, Vec<Accumulator<T>> value, Whole = {}) {
   const Stored<T> stored = narrow<T>(value);
   std::memcpy(target, &stored, sizeof stored);
 }
 
 // Touches only the first `count` elements. The other lanes are zero.
 template <class T>
-INLINE Vec<Wide<T>> load(const T* source, int count) {
+INLINE Vec<Accumulator<T>> load(const T* source, int count) {
 #if defined(__AVX512F__)
   const unsigned mask = _bzhi_u32(~0u, count);
   if constexpr (sizeof(T) == 2) return widen<T>((HalfWords)_mm256_maskz_loadu_epi16(mask, source));
@@ -111,7 +112,7 @@ INLINE Vec<Wide<T>> load(const T* source, int count) {
   }
 #else
   Stored<T> stored{};
-  unroll<kLanes<Wide<T>>>([&](auto i) LAMBDA {
+  unroll<kLanes<Accumulator<T>>>([&](auto i) LAMBDA {
     if (i < count) stored[i()] = Lane<Stored<T>>(source[i]);
   });
   return widen<T>(stored);
@@ -119,7 +120,7 @@ INLINE Vec<Wide<T>> load(const T* source, int count) {
 }
 
 template <class T>
-INLINE void store(T* target, Vec<Wide<T>> value, int count) {
+INLINE void store(T* target, Vec<Accumulator<T>> value, int count) {
   const Stored<T> stored = narrow<T>(value);
 #if defined(__AVX512F__)
   const unsigned mask = _bzhi_u32(~0u, count);
@@ -132,14 +133,14 @@ INLINE void store(T* target, Vec<Wide<T>> value, int count) {
     return _mm256_maskstore_ps(target, (__m256i)(lane_numbers<T>() < count), stored);
   }
 #endif
-  unroll<kLanes<Wide<T>>>([&](auto i) LAMBDA {
+  unroll<kLanes<Accumulator<T>>>([&](auto i) LAMBDA {
     if (i < count) target[i] = T(stored[i()]);
   });
 #endif
 }
 
 // Asks for the memory a little beyond `place`. The hardware does not do so for masked accesses.
-INLINE void prefetch(const void* place, std::uintptr_t distance = 2048) {
+INLINE void prefetch(const void* place, std::uintptr_t distance) {
   __builtin_prefetch((const void*)(std::uintptr_t(place) + distance));
 }
 

@@ -2,10 +2,9 @@
 
 import torch
 
-from .planner import CppPlan as plan
-from .planner import empty_saved
+from .binding import CppKernels as plan
 
-__all__ = ["empty_saved", "obstacle", "plan"]
+__all__ = ["obstacle", "plan"]
 
 
 def obstacle(device: torch.device, dtype: torch.dtype) -> str | None:

@@ -4,60 +4,40 @@
 // lanes are positions and threads split the channels. Channels-last, it is the other way round.
 #pragma once
 
-#include <array>
-
 #include "call.h"
+#include "passes/feature_map.h"
 #include "team.h"
 
 namespace chanattn {
 
+// A line is contiguous in memory: one position's channels, or one channel's plane.
+inline Range lines_of(const Shape& shape, Part part) {
+  return part.of(shape.channels_last ? shape.positions() : shape.channels);
+}
+
+// A cursor that also knows where in the plane its first lane is.
 template <class Count, bool LanesAreChannels>
-struct Cursor {
-  Index offset, first_channel;
-  Count count;
-  Index ahead = 0;  // How many elements further on to prefetch, in a first visit.
-
-  template <class T>
-  INLINE auto operator()(const T* map) const {
-    if (ahead) prefetch(map + offset, ahead * sizeof(T));
-    return load(map + offset, count);
-  }
-  template <class A>
-  INLINE Vec<A> channel(const A* values) const {
-    return LanesAreChannels ? load(values + first_channel, count) : splat(values[first_channel]);
-  }
+struct PlaneCursor : Cursor<Count, LanesAreChannels> {
+  Index position;
 };
 
-// What the scale adds to dx: dy · gate, or nothing where dy is null.
-template <class T>
-struct ScaleGradient {
-  const T* dy;
-  const Wide<T>* gate;
-
-  template <class At>
-  INLINE Vec<Wide<T>> plus(const At& at, Vec<Wide<T>> pooled) const {
-    return dy ? at(dy) * at.channel(gate) + pooled : pooled;
-  }
-};
-
-// target = f(cursor), for one part of a sample.
-template <class T, class F>
-void transform(const Shape shape, Part part, T* target, const F f) {
-  using A = Wide<T>;
+// target = f(cursor), for some lines of a sample.
+template <class A, class Target, class F>
+void transform(const Shape shape, Range lines, const Target target, const F f) {
   const Index channels = shape.channels, positions = shape.positions();
   if (shape.channels_last) {
-    const Range mine = part.of(positions);
-    for (Index p = mine.begin; p < mine.end; ++p) {
+    for (Index p = lines.begin; p < lines.end; ++p) {
       for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
-        const Cursor<decltype(count), true> at{p * channels + c, c, count};
-        store(target + at.offset, f(at), count);
+        const PlaneCursor<decltype(count), true> at{{p * channels + c, c, count}, p};
+        target.store(at, f(at));
       });
     }
   } else {
-    const Range mine = part.of(channels);
-    for (Index c = mine.begin; c < mine.end; ++c) {
-      for_vectors<A>(c * positions, (c + 1) * positions, [&](Index offset, auto count) LAMBDA {
-        store(target + offset, f(Cursor<decltype(count), false>{offset, c, count}), count);
+    for (Index c = lines.begin; c < lines.end; ++c) {
+      const Index start = c * positions;
+      for_vectors<A>(start, start + positions, [&](Index offset, auto count) LAMBDA {
+        const PlaneCursor<decltype(count), false> at{{offset, c, count}, offset - start};
+        target.store(at, f(at));
       });
     }
   }
@@ -93,19 +73,19 @@ struct Totals {
 
 // Long sums are split in halves, so that their error grows with the logarithm of their length.
 template <class Leaf>
-auto halve(Range range, Index leaf_size, const Leaf& leaf) -> decltype(leaf(range)) {
+auto fold_pairwise(Range range, Index leaf_size, const Leaf& leaf) -> decltype(leaf(range)) {
   if (range.size() <= leaf_size) return leaf(range);
   const Index middle = range.begin + ceil_div(range.size(), 2 * leaf_size) * leaf_size;
-  auto totals = halve({range.begin, middle}, leaf_size, leaf);
-  totals.add(halve({middle, range.end}, leaf_size, leaf).values);
+  auto totals = fold_pairwise({range.begin, middle}, leaf_size, leaf);
+  totals.add(fold_pairwise({middle, range.end}, leaf_size, leaf).values);
   return totals;
 }
 
 // The same for totals that live in memory: leaf(range, totals) adds to rows of channels.
 // `spare` has room for one such set of rows at each level of halving.
 template <class Sums, class A, class Leaf>
-void halve_rows(Range range, Index leaf_size, Index channels, A* totals, A* spare,
-                const Leaf& leaf) {
+void fold_rows_pairwise(Range range, Index leaf_size, Index channels, A* totals, A* spare,
+                        const Leaf& leaf) {
   if (range.size() <= leaf_size) {
     Sums::for_folds([&](int k, auto fold) {
       std::fill_n(totals + k * channels, channels, fold.template kIdentity<A>);
@@ -113,16 +93,16 @@ void halve_rows(Range range, Index leaf_size, Index channels, A* totals, A* spar
     return leaf(range, totals);
   }
   const Index middle = range.begin + ceil_div(range.size(), 2 * leaf_size) * leaf_size;
-  halve_rows<Sums>({range.begin, middle}, leaf_size, channels, totals, spare, leaf);
-  halve_rows<Sums>({middle, range.end}, leaf_size, channels, spare, spare + Sums::kCount * channels,
-                   leaf);
+  fold_rows_pairwise<Sums>({range.begin, middle}, leaf_size, channels, totals, spare, leaf);
+  fold_rows_pairwise<Sums>({middle, range.end}, leaf_size, channels, spare,
+                           spare + Sums::kCount * channels, leaf);
   Sums::merge(totals, spare, channels);
 }
 
-// Folds the terms f(cursor) over one part of a sample, into a row of `totals` for each fold.
-// Channels-last, a part writes every channel's partial result; else, its own channels' results.
+// Folds the terms f(cursor) over some lines of a sample, into a row of `totals` for each fold.
+// Channels-last, this writes every channel's partial result; else, those channels' results.
 template <class Sums, class A, class F>
-void reduce(const Shape shape, Part part, A* totals, A* spare, const F f) {
+void reduce(const Shape shape, Range lines, A* totals, A* spare, const F f) {
   constexpr int L = kLanes<A>;
   const Index channels = shape.channels, positions = shape.positions();
   if (shape.channels_last) {
@@ -133,7 +113,7 @@ void reduce(const Shape shape, Part part, A* totals, A* spare, const F f) {
         const Index last = std::min(first + kRowsAtOnce, range.end);
         for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
           const auto terms = [&](Index p) LAMBDA {
-            return f(Cursor<decltype(count), true>{p * channels + c, c, count, ahead});
+            return f(PlaneCursor<decltype(count), true>{{p * channels + c, c, count, ahead}, p});
           };
           Sums sums{terms(first)};
           for (Index p = first + 1; p < last; ++p) sums.add(terms(p));
@@ -144,26 +124,29 @@ void reduce(const Shape shape, Part part, A* totals, A* spare, const F f) {
         });
       }
     };
-    halve_rows<Sums>(part.of(positions), 16 * kRowsAtOnce, channels, totals, spare, leaf);
+    fold_rows_pairwise<Sums>(lines, 16 * kRowsAtOnce, channels, totals, spare, leaf);
     return;
   }
-  const Range mine = part.of(channels);
-  for (Index c = mine.begin; c < mine.end; ++c) {
+  for (Index c = lines.begin; c < lines.end; ++c) {
+    const Range plane{c * positions, (c + 1) * positions};
     const auto leaf = [=](Range range) LAMBDA {
-      constexpr Index kAhead = 2048;
+      const auto terms = [&](Index offset, auto count) LAMBDA {
+        constexpr Index kAhead = 2048;
+        return f(
+            PlaneCursor<decltype(count), false>{{offset, c, count, kAhead}, offset - plane.begin});
+      };
       Sums even, odd;
       for (; range.size() >= 2 * L; range.begin += 2 * L) {
-        even.add(f(Cursor<Whole, false>{range.begin, c, {}, kAhead}));
-        odd.add(f(Cursor<Whole, false>{range.begin + L, c, {}, kAhead}));
+        even.add(terms(range.begin, Whole{}));
+        odd.add(terms(range.begin + L, Whole{}));
       }
       for_vectors<A>(range.begin, range.end, [&](Index offset, auto count) LAMBDA {
-        odd.add(f(Cursor<decltype(count), false>{offset, c, count, kAhead}), count);
+        odd.add(terms(offset, count), count);
       });
       even.add(odd.values);
       return even;
     };
-    const Range plane{c * positions, (c + 1) * positions};
-    const Sums sums = positions <= 32 * L ? leaf(plane) : halve(plane, 32 * L, leaf);
+    const Sums sums = positions <= 32 * L ? leaf(plane) : fold_pairwise(plane, 32 * L, leaf);
     Sums::for_folds([&](int k, auto fold) LAMBDA {
       totals[k * channels + c] = fold_lanes<decltype(fold)>(sums.values[k]);
     });
