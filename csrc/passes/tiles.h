@@ -16,6 +16,9 @@ struct Tile {
 
   INLINE Vec<A> operator[](Index position) const { return load(data + position * step); }
   INLINE void set(Index position, Vec<A> value) const { store(data + position * step, value); }
+  // One position after another, which takes fewer registers than indices do.
+  INLINE Vec<A> take() { return load(std::exchange(data, data + step)); }
+  INLINE void put(Vec<A> value) { store(std::exchange(data, data + step), value); }
   INLINE Tile from(Index position) const { return {data + position * step, step}; }
 };
 
@@ -38,10 +41,10 @@ void gather(const Source source, Strides strides, ChannelBlock channels, Range p
   constexpr int L = kLanes<A>;
   const Index start = channels.first * strides.channel;
   if (strides.channel == 1) {
-    for (Index p = positions.begin; p < positions.end; ++p, tile = tile.from(1)) {
+    for (Index p = positions.begin; p < positions.end; ++p) {
       const Cursor<int, true> at{start + p * strides.position, channels.first, channels.count};
       source.prefetch_beyond(at.offset, 128);  // For the tiles of the next channels.
-      tile.set(0, source.load(at));
+      tile.put(source.load(at));
     }
   } else if (strides.position == 1) {
     for_vectors<A>(positions.begin, positions.end, [&](Index p, auto count) LAMBDA {
@@ -53,34 +56,33 @@ void gather(const Source source, Strides strides, ChannelBlock channels, Range p
       });
       transpose(square);
       unroll<L>([&](auto i) LAMBDA {
-        if (has_lane(count, i)) tile.set(i, square[i]);
+        if (has_lane(count, i)) tile.put(square[i]);
       });
-      tile = tile.from(L);
     });
   } else {
-    for (Index p = positions.begin; p < positions.end; ++p, tile = tile.from(1)) {
+    for (Index p = positions.begin; p < positions.end; ++p) {
       const StridedCursor at{{start + p * strides.position, channels.first, channels.count},
                              strides.channel};
-      tile.set(0, source.load(at));
+      tile.put(source.load(at));
     }
   }
 }
 
 // The reverse of `gather`, into a channels-first feature map.
 template <class A, class Target>
-void scatter_to_planes(const Target target, Index plane_size, ChannelBlock channels,
-                       Range positions, Tile<A> tile) {
+INLINE void scatter_to_planes(const Target target, Index plane_size, ChannelBlock channels,
+                              Range positions, Tile<A> tile) {
   constexpr int L = kLanes<A>;
+  const Index start = channels.first * plane_size;
   for_vectors<A>(positions.begin, positions.end, [&](Index p, auto count) LAMBDA {
     Vec<A> square[L];
-    unroll<L>([&](auto i) LAMBDA { square[i] = has_lane(count, i) ? tile[i] : Vec<A>{}; });
+    unroll<L>([&](auto i) LAMBDA { square[i] = has_lane(count, i) ? tile.take() : Vec<A>{}; });
     transpose(square);
     unroll<L>([&](auto i) LAMBDA {
-      const Index c = channels.first + i;
-      const Cursor<decltype(count), false> at{c * plane_size + p, c, count};
+      const Cursor<decltype(count), false> at{start + i * plane_size + p, channels.first + i,
+                                              count};
       if (i < channels.count) target.store(at, square[i]);
     });
-    tile = tile.from(L);
   });
 }
 
@@ -91,11 +93,11 @@ void scatter(const Target target, Strides strides, ChannelBlock channels, Range 
   if (strides.channel != 1) {
     return scatter_to_planes(target, strides.channel, channels, positions, tile);
   }
-  for (Index p = positions.begin; p < positions.end; ++p, tile = tile.from(1)) {
+  for (Index p = positions.begin; p < positions.end; ++p) {
     const Cursor<int, true> at{channels.first + p * strides.position, channels.first,
                                channels.count};
     target.prefetch_beyond(at.offset, 128);
-    target.store(at, tile[0]);
+    target.store(at, tile.take());
   }
 }
 
