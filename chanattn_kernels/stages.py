@@ -165,7 +165,9 @@ def saves_of(op: Op, dtype: torch.dtype, backend: str) -> list[Saved]:
         found += EXCITATIONS[op.excite].saves
         found += [Saved("z", POOLS[op.pool].output)] if op.pool else []
         found += [Saved("gate", "N, C")] if op.scale else []
-    return [each for each in found if each.backend in ("", backend) and each.when(op, dtype)]
+    found = [each for each in found if each.backend in ("", backend) and each.when(op, dtype)]
+    # Rows of C values come first, where they stay aligned for wide loads.
+    return sorted(found, key=lambda each: not each.shape.endswith("C"))
 
 
 def output_of(op: Op) -> str:
