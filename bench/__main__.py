@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from chanattn_kernels.selfcheck import machine
 
-from . import models, overheads, plots, report, results, sweep
+from . import counts, deployment, models, overheads, plots, report, results, sweep
 from .sets import SETS
 from .subjects import SUBJECTS
 from .trial import Contest, Trial, warm_compile_cache
@@ -36,6 +36,10 @@ def main() -> None:
         rows = models.measure(device, options.only, options.batch, options.layout, options.compiled)
     elif options.command == "sweep":
         rows = sweep.measure(device, options.seconds)
+    elif options.command == "counts":
+        settings, rows = {"simulated GPU": counts.GPU}, counts.measure()
+    elif options.command == "deployment":
+        rows = deployment.measure(device)
     else:
         rows = overheads.measure(device)
     path = options.out / f"{name}-{device.type}.jsonl"
@@ -66,9 +70,10 @@ def _compile_ahead(trials: list[Trial], device: torch.device, jobs: int) -> None
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     commands = parser.add_subparsers(dest="command", required=True)
-    timed = argparse.ArgumentParser(add_help=False)
+    written = argparse.ArgumentParser(add_help=False)
+    written.add_argument("--out", type=Path, default=Path("runs/bench"), help="the results' folder")
+    timed = argparse.ArgumentParser(add_help=False, parents=[written])
     timed.add_argument("--device", type=torch.device, default=machine.default_device())
-    timed.add_argument("--out", type=Path, default=Path("runs/bench"), help="the results' folder")
     limited = argparse.ArgumentParser(add_help=False, parents=[timed])
     limited.add_argument(
         "--seconds", type=float, default=float("inf"), help="stop timing after this"
@@ -98,6 +103,9 @@ def _parser() -> argparse.ArgumentParser:
     whole.add_argument("--compiled", action="store_true", help="also under torch.compile")
 
     commands.add_parser("overheads", parents=[timed], help="import, first call and Python time")
+    commands.add_parser("deployment", parents=[timed], help="ONNX Runtime, and with no kernels")
+    counted = commands.add_parser("counts", parents=[written], help="simulated instruction counts")
+    counted.set_defaults(device=torch.device("cpu"))  # The simulator takes CPU tensors.
     commands.add_parser("sweep", parents=[limited], help="the Triton launch variants, on a GPU")
     shown = commands.add_parser("report", help="print a result file's tables")
     shown.add_argument("file", type=Path)

@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 import torch
 
-from bench import cases, plots, report, results, subjects
+from bench import cases, counts, plots, report, results, subjects
 from bench.trial import Contest, Trial, warm_compile_cache
 from chanattn_kernels import functional
 
@@ -94,3 +94,12 @@ def test_from_rows_to_tables_and_plots(tmp_path):
         "speedup-cpu.png",
         "bandwidth-cpu.png",
     }
+
+
+def test_counts_have_a_row_for_each_pass_and_a_column_for_each_layout():
+    rows = {row.pop("what"): row for row in counts.measure([(8, 480, 14, 14)])}
+    own = {f"{name}, {pool}" for name in ("pool", "dx") for pool in counts.POOLS}
+    assert rows.keys() == own | {"scale", "Σ dy·x"}
+    for layout in ("nchw 14×14", "nhwc 14×14"):
+        assert all(row[layout] > 1 for row in rows.values())
+        assert rows["pool, ghp"][layout] > rows["pool, avg"][layout]
