@@ -13,7 +13,7 @@ from tests.support.cases import (
     over_dtypes,
     over_layouts,
     over_modules,
-    takes_map,
+    takes_feature_map,
 )
 from tests.support.judge import as_function, assert_accurate
 
@@ -64,7 +64,7 @@ def test_modules(kernels, name, training):
 @over(POOLING)
 @over_layouts
 @pytest.mark.parametrize("plane", PLANES)
-def test_ties_and_negative_maps(kernels, case, layout, plane):
+def test_ties_and_negative_feature_maps(kernels, case, layout, plane):
     x, *weights = case.inputs((2, 12, 8, 17), device=kernels, layout=layout)
     assert_accurate(case, [PLANES[plane](x), *weights])
 
@@ -83,7 +83,7 @@ def test_widths_that_are_no_power_of_two(kernels, case, layout):
     assert_accurate(case, case.inputs((9, 74, 4, 3), device=kernels, layout=layout))
 
 
-@over(CASES, lambda case: takes_map(case) and not case.is_planar)
+@over(CASES, lambda case: takes_feature_map(case) and not case.is_planar)
 @over_layouts
 @pytest.mark.parametrize("shape", [(2, 12, 19), (2, 12, 3, 4, 5)], ids=["1d", "3d"])
 def test_sequences_and_volumes(kernels, case, layout, shape):
@@ -97,7 +97,7 @@ def test_variance_far_from_zero(kernels, case, layout):
     assert_accurate(lambda x, *w: case(x, *w)[:, 1], [x / 8 + 1000, *[w / 1000 for w in weights]])
 
 
-@over(CASES, lambda case: takes_map(case) and case.options.get("tau") is None)
+@over(CASES, lambda case: takes_feature_map(case) and case.options.get("tau") is None)
 @over_layouts
 @pytest.mark.parametrize("value", [float("nan"), float("inf"), float("-inf")])
 def test_one_pixel_that_is_not_finite(kernels, case, layout, value):

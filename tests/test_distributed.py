@@ -3,7 +3,7 @@
 from tests.support.processes import run_python
 
 
-def test_two_ranks_whose_coins_differ_keep_equal_weights():
+def test_two_ranks_whose_random_branches_differ_keep_equal_weights():
     launch = [
         "--nproc-per-node=2",
         "--rdzv-backend=c10d",

@@ -13,7 +13,7 @@ from tests.support.cases import (
     module_and_input,
     over,
     over_modules,
-    takes_map,
+    takes_feature_map,
 )
 
 BAD = (ValueError, TypeError)
@@ -73,7 +73,7 @@ def test_wrong_channel_count(case):
         case(x[:, :12], *rest)
 
 
-@over(MAIN_CASES, takes_map)
+@over(MAIN_CASES, takes_feature_map)
 @pytest.mark.parametrize("shape", [(2, 16, 0, 7), (2, 16, 5, 0)])
 def test_an_empty_plane(case, shape):
     with pytest.raises(ValueError, match="x must have at least one channel and position"):

@@ -77,7 +77,7 @@ def test_no_host_synchronisation(case):
 
 @over(MAIN_CASES)
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-def test_a_card_that_is_not_the_current_one(case):
+def test_a_gpu_that_is_not_the_current_one(case):
     assert_accurate(case, case.inputs(device="cuda:1"))
     assert torch.cuda.current_device() == 0
 

@@ -16,7 +16,7 @@ from tests.support.cases import (
     module_and_input,
     over,
     over_layouts,
-    takes_map,
+    takes_feature_map,
 )
 from tests.test_tensors import offset, sliced, transposed
 from tests.test_training import results
@@ -60,7 +60,7 @@ def test_a_hook_that_returns_an_odd_address(kernels, case):
     torch.testing.assert_close(found, results(case, inputs))
 
 
-@over(MAIN_CASES, takes_map)
+@over(MAIN_CASES, takes_feature_map)
 def test_offloading_a_channels_last_input(kernels, case):
     inputs = case.inputs(device=kernels, layout="nhwc")
     found = gradients_with(save_on_cpu(pin_memory=True), case, inputs)

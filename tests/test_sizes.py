@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from tests.support.backends import at_both_ends, is_simulated, simulating
-from tests.support.cases import CASES, MAIN_CASES, over, over_layouts, takes_map
+from tests.support.cases import CASES, MAIN_CASES, over, over_layouts, takes_feature_map
 from tests.support.judge import assert_accurate, on_reference
 
 one_at_a_time = pytest.mark.xdist_group("huge")  # Together they would exhaust a GPU's memory.
@@ -36,7 +36,7 @@ def test_many_samples_or_channels(kernels, case, layout, shape):
 @pytest.mark.usefixtures("_no_cached_gpu_memory")
 @over({name: CASES[name] for name in ("gsaca", "clocal", "fca", "pool-moments")})
 @over_layouts
-def test_a_very_large_map(kernels, case, layout):
+def test_a_very_large_feature_map(kernels, case, layout):
     shape = (1, 8, 2048, 2048) if kernels == "cuda" else (1, 2, 1024, 1024)
     x, *rest = case.inputs(shape, device=kernels, layout=layout)
     assert_accurate(case, [x + 1, *rest])
@@ -92,7 +92,7 @@ def test_little_work_stays_on_one_thread(case):
     ids=str,
 )
 def test_work_shared_between_threads(case, layout, shape, vector_shape):
-    inputs = case.inputs(shape if takes_map(case) else vector_shape, layout=layout)
+    inputs = case.inputs(shape if takes_feature_map(case) else vector_shape, layout=layout)
     grad = torch.randn(case(*inputs).shape)  # Channels-first, so it is rearranged for one layout.
 
     def threaded(*tensors):

@@ -13,7 +13,7 @@ from tests.support.cases import (
     over,
     over_layouts,
     over_modules,
-    takes_map,
+    takes_feature_map,
 )
 from tests.support.judge import assert_accurate
 
@@ -85,10 +85,12 @@ def test_a_zero_gradient_that_has_no_memory(kernels, case):
         assert not gradient.any()
 
 
-@over(MAIN_CASES, takes_map)
+@over(MAIN_CASES, takes_feature_map)
 @over_layouts
 @pytest.mark.parametrize("gradient_layout", ["nchw", "nhwc"])
-def test_no_dense_map_is_copied_and_no_arithmetic_is_left_to_pytorch(case, layout, gradient_layout):
+def test_no_dense_input_is_copied_and_no_arithmetic_is_left_to_pytorch(
+    case, layout, gradient_layout
+):
     inputs = case.inputs(layout=layout)
     grad = torch.randn_like(case(*inputs))
     grad = in_layout(grad, gradient_layout) if grad.dim() == 4 else grad
@@ -106,14 +108,14 @@ def test_no_dense_map_is_copied_and_no_arithmetic_is_left_to_pytorch(case, layou
     assert in_layout(y, layout).data_ptr() == y.data_ptr() or y.dim() < 4
 
 
-@over(MAIN_CASES, takes_map)
-def test_a_sliced_channels_last_map_stays_channels_last(backend, case):
+@over(MAIN_CASES, takes_feature_map)
+def test_a_sliced_channels_last_feature_map_stays_channels_last(backend, case):
     x, *rest = case.inputs(device=backend)
     y = case(cropped(x.detach()), *rest)
     assert y.dim() < 4 or y.is_contiguous(memory_format=torch.channels_last)
 
 
-@over(CASES, takes_map)
+@over(CASES, takes_feature_map)
 @over_layouts
 @pytest.mark.parametrize("shape", [(2, 16, 1, 1), (2, 1, 5, 7)], ids=str)
 def test_ambiguous_layouts(kernels, case, layout, shape):
@@ -159,7 +161,7 @@ def test_an_input_changed_before_backward_is_an_error(kernels, case):
         y.sum().backward()
 
 
-@over(MAIN_CASES, takes_map)
+@over(MAIN_CASES, takes_feature_map)
 @over_layouts
 def test_fp16_sums_do_not_overflow(kernels, case, layout):
     x, *rest = case.inputs((1, 8, 256, 256), torch.float16, kernels, layout, torch.float32)

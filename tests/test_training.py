@@ -19,7 +19,7 @@ from tests.support.cases import (
     over,
     over_layouts,
     over_modules,
-    takes_map,
+    takes_feature_map,
 )
 from tests.support.judge import assert_accurate, on_reference
 
@@ -80,16 +80,16 @@ def test_repeats_are_bit_identical(backend, case, layout):
     assert all(map(torch.equal, results(case, inputs), results(case, inputs)))
 
 
-def test_the_coin_is_fair_and_the_idle_branch_gets_zeros(backend):
+def test_the_random_branch_is_fair_and_the_idle_one_gets_zeros(backend):
     z, w1, w2, w3, theta = inputs = CASES["mixed"].inputs((2, 6), device=backend)
     branches = [F.mixed_encoding(*inputs, fusion=fusion) for fusion in ("mlp", "grouped")]
-    heads = 0
+    grouped = 0
     for seed in range(40):
         gate, _, *gradients = results(CASES["mixed"], inputs, seed)
-        coin = [torch.equal(gate, branch) for branch in branches].index(True)
-        assert [bool(gradient.any()) for gradient in gradients] == [not coin] * 3 + [bool(coin)]
-        heads += coin
-    assert 10 <= heads <= 30
+        taken = [torch.equal(gate, branch) for branch in branches].index(True)
+        assert [bool(gradient.any()) for gradient in gradients] == [not taken] * 3 + [bool(taken)]
+        grouped += taken
+    assert 10 <= grouped <= 30
     torch.testing.assert_close(F.mixed_encoding(z, w1, w2, w3, theta), sum(branches) / 2)
 
 
@@ -229,8 +229,8 @@ def test_no_memory_goes_to_gradients_that_nobody_asked_for(case):
     )
 
 
-@over(MAIN_CASES, takes_map)
-def test_what_is_saved_does_not_grow_with_the_map(kernels, case):
+@over(MAIN_CASES, takes_feature_map)
+def test_what_is_saved_does_not_grow_with_the_feature_map(kernels, case):
     def extra_bytes(side):
         inputs, saved = case.inputs((2, 16, side, side), device=kernels), []
         with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):

@@ -19,7 +19,7 @@ from torchvision.ops import SqueezeExcitation
 import chanattn_kernels as ck
 
 C = 8
-MAP, VECTOR = (2, C, 3, 3), (2, C)
+FEATURE_MAP, VECTOR = (2, C, 3, 3), (2, C)
 
 # The class, its positional arguments and its options.
 MODULES = {
@@ -60,7 +60,7 @@ def main(folder):
     states, modules, accelerated = {}, {}, {}
     for name, (cls, args, options) in MODULES.items():
         module = randomised(getattr(ck, cls)(*args, **options))
-        call = used(module, VECTOR if cls in ("GSAMLP", "MixedEncoding") else MAP)
+        call = used(module, VECTOR if cls in ("GSAMLP", "MixedEncoding") else FEATURE_MAP)
         states[name] = {"state_dict": module.state_dict(), **call}
         modules[name] = {"model": module, **call}
 
@@ -76,7 +76,7 @@ def main(folder):
     }.items():
         model = randomised(nn.Sequential(block))
         assert ck.accelerate(model).fused
-        accelerated[name] = {"model": model, **used(model, MAP)}
+        accelerated[name] = {"model": model, **used(model, FEATURE_MAP)}
 
     folder.mkdir()
     for name, content in {"states": states, "modules": modules, "accelerated": accelerated}.items():

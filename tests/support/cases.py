@@ -1,4 +1,4 @@
-"""Every public op and module, with inputs for any map shape. A new block adds a line here."""
+"""Every public op and module, with inputs for any shape. A new block adds a line here."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -56,7 +56,7 @@ def _clocal(c):
 
 @dataclass(frozen=True)
 class Case:
-    """`function(*activations, *weights, **options)`; `takes` lists the map x and the vector z."""
+    """`function(*activations, *weights, **options)`; `takes` lists the activations, x and z."""
 
     function: str
     takes: str = "x"
@@ -70,7 +70,7 @@ class Case:
 
     @property
     def is_planar(self):
-        """Whether the op takes only 2-D maps."""
+        """Whether the op takes only 2-D feature maps."""
         default = "ghp" if self.function in ("gsaca", "meca") else ""
         always = ("global_hierarchical_pool", "smooth_max_pool2d", "fca")
         return self.function in always or self.options.get("pool", default) in ("ghp", "dct")
@@ -203,7 +203,7 @@ def over(cases, keep=lambda case: True):
     return pytest.mark.parametrize("case", chosen.values(), ids=list(chosen))
 
 
-def takes_map(case):
+def takes_feature_map(case):
     return "x" in case.takes
 
 

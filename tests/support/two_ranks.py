@@ -15,7 +15,7 @@ from tests.support.cases import MODULES
 
 def train(model, after_backward=lambda: None):
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    torch.manual_seed(1 + dist.get_rank())  # The ranks' inputs, dropout and coins differ.
+    torch.manual_seed(1 + dist.get_rank())  # The ranks' inputs, dropout and branches differ.
     for _ in range(6):
         optimizer.zero_grad()
         model(torch.randn(4, 3, 7, 9, dtype=torch.float64)).square().mean().backward()
@@ -39,18 +39,18 @@ def main():
     model = nn.Sequential(
         nn.Conv2d(3, 16, 3), *blocks, SqueezeExcitation(16, 4), nn.Conv2d(16, 2, 1)
     ).double()
-    by_hand, coins = copy.deepcopy(model), []
+    by_hand, branches = copy.deepcopy(model), []
     ck.accelerate(model)
 
     def finish_step():
-        coins.append(bool(by_hand[2][0].theta.grad.any()))
+        branches.append(bool(by_hand[2][0].theta.grad.any()))
         average_gradients(by_hand)
 
     with ck.use_backend("reference"):
         train(by_hand, finish_step)
-    every_coin = [None, None]
-    dist.all_gather_object(every_coin, coins)
-    assert every_coin[0] != every_coin[1]
+    by_rank = [None, None]
+    dist.all_gather_object(by_rank, branches)
+    assert by_rank[0] != by_rank[1]
 
     replicated = nn.parallel.DistributedDataParallel(copy.deepcopy(model))
     train(replicated)
