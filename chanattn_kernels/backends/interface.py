@@ -17,8 +17,8 @@ class Upstream(NamedTuple):
     """What a backward starts from.
 
     An op that gives a feature map gets `dy`, and one that gives a vector gets `dvector`. A pool on
-    its own may also get the `dy` and `gate` of the scale that follows it, and then adds dy · gate
-    to the gradient of x.
+    its own may also get the `dy` and `outer_gate` of the scale that follows it, and then adds
+    dy · gate to the gradient of x.
 
     With a `post_act`, a backward also gets its forward's `result`. It writes dy times that
     activation's derivative to `dsum`, which is also the shortcut's gradient. Both are like x.
@@ -27,7 +27,7 @@ class Upstream(NamedTuple):
     dvector: Tensor | None
     dy: Tensor | None = None
     dy_strides: Strides | None = None  # Any, zeros included.
-    gate: Tensor | None = None  # (N, C), in the accumulation dtype.
+    outer_gate: Tensor | None = None  # (N, C), in the accumulation dtype.
     result: Tensor | None = None
     dsum: Tensor | None = None
 

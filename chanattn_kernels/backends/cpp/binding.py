@@ -29,5 +29,5 @@ class CppKernels:
             upstream.dvector,
             upstream.dy,
             upstream.dy_strides,
-            upstream.gate,
+            upstream.outer_gate,
         )

@@ -3,13 +3,13 @@
 import triton
 import triton.language as tl
 
-CLIPPED = ("relu", "hardswish", "hardsigmoid")  # Where these are flat, they stop even NaN.
+CLIPPED = ("relu", "relu6", "hardswish", "hardsigmoid")  # Where these are flat, they stop even NaN.
 
 
 @triton.jit
 def sigmoid_pair(logit: tl.tensor) -> tuple:
     """σ and 1 − σ, each to full relative precision. Their product is the derivative."""
-    tail = tl.exp(-tl.abs(logit))
+    tail = tl.exp2(tl.abs(logit) * -1.4426950408889634)  # One instruction, where exp is five.
     larger = 1.0 / (1.0 + tail)
     smaller = tail * larger
     return tl.where(logit < 0.0, smaller, larger), tl.where(logit < 0.0, larger, smaller)
@@ -25,6 +25,9 @@ def activate(logit: tl.tensor, KIND: tl.constexpr) -> tuple:
     elif KIND == "relu":
         value = tl.where(logit <= 0.0, 0.0, logit)
         derivative = tl.where(logit <= 0.0, 0.0, one)
+    elif KIND == "relu6":
+        value = tl.where(logit <= 0.0, 0.0, tl.where(logit >= 6.0, 6.0, logit))
+        derivative = tl.where((logit <= 0.0) | (logit >= 6.0), 0.0, one)
     elif KIND == "leaky_relu":
         derivative = tl.where(logit > 0.0, one, one * 0.01)
         value = logit * derivative

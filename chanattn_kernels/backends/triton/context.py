@@ -29,7 +29,8 @@ class Context:
         self.sum_dtype = tl.float64 if call.dtype == torch.float64 else tl.float32
         elements = math.prod(call.inputs["x"].shape) if "x" in call.inputs else 0
         self.rule = rules.choose(call.device, elements * call.dtype.itemsize)
-        self.scratch_size = 0
+        self.dy, self.scratch_size = Buffer("dy"), 0
+        self.intermediates: dict[str, Buffer] = {}
 
     def launch(self, kernel: Any, programs: int, **arguments: Any) -> Launch:
         """Binds what `arguments` leaves out by its name in `stages`.
@@ -71,7 +72,9 @@ class Context:
 
     def intermediate(self, name: str, size: int) -> Buffer:
         """Room for values that a later launch reads, whether or not they are saved."""
-        return self.saved(name) or self.scratch(size)
+        if name not in self.intermediates:
+            self.intermediates[name] = self.saved(name) or self.scratch(size)
+        return self.intermediates[name]
 
     def scratch(self, size: int) -> Buffer:
         """Room that lasts for one run, aligned for wide loads."""

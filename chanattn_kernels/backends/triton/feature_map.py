@@ -130,12 +130,6 @@ def reduction_tile(block: ChannelBlock, step: tl.tensor, tiling: Tiling) -> Tile
 
 
 @triton.jit
-def only_inside(value: tl.tensor, tile: Tile, tiling: Tiling) -> tl.tensor:
-    """Zeroes a term in the lanes of other planes. Masked lanes were loaded as 0."""
-    return tl.where(tile.inside, value, 0.0) if tiling.PLANES > 1 else value
-
-
-@triton.jit
 def vector_starts(tiling: Tiling) -> tuple:
     """The sample of an elementwise program, and a column with the offset of each of its vectors."""
     sample, rest = _sample_and_rest(tl.program_id(0), tiling)

@@ -9,6 +9,7 @@ from triton.runtime import driver
 
 from ... import stages as descriptions
 from ...call import Call
+from ...layout import flat_strides
 from ...ops import accumulation_dtype
 from ..dct_tables import dct_tables
 from ..interface import Gradients, Tensors, Upstream
@@ -16,6 +17,7 @@ from . import rules
 from .context import Context
 from .launcher import Buffer, Independent, Launcher, side_by_side
 from .stages import (
+    batch_norm,
     channel_scale,
     clocal,
     eca,
@@ -52,52 +54,55 @@ _EXCITATIONS: dict[str, ModuleType] = {
 
 
 def forward_schedule(context: Context) -> list[Independent]:
-    """Squeeze, excite, scale. An excitation's first launches read only weights, if it has any."""
+    """The norm's statistics, squeeze, excite, scale."""
     op, result = context.op, Buffer("result")
     if op.pool == "window":
         return smooth_max_pool.forward(context)
-    squeeze = combine = None
-    z, gate = Vector(Buffer("z")), Buffer("gate")
-    if op.pool:
-        pooled = context.intermediate("z", _pooled_size(context)) if op.excite else result
-        squeeze, combine, z = _POOLS[op.pool][0].forward(context, pooled)
-    schedule = [[squeeze], [combine]]
+    pooled = context.intermediate("z", _pooled_size(context)) if op.pool and op.excite else result
+    schedule, reduction = batch_norm.forward(context, pooled) if op.norm else ([], None)
+    if op.pool and not reduction:
+        reduction = _POOLS[op.pool][0].forward(context, pooled)
+    squeeze, combine, z = reduction or (None, [], Vector(Buffer("z")))
     if op.excite:
-        gate = (
-            context.intermediate("gate", context.batch * context.channels) if op.scale else result
-        )
-        # The first layer adds up a split z itself, so it need not wait for the combined one.
+        gate = channel_scale.gate_of(context).pointer if op.scale else result
+        # Its first launches read only weights. The next add up a split z themselves.
         early, first, *rest = _EXCITATIONS[op.excite].forward(context, z, gate)
-        schedule = [[*early, squeeze], [combine if context.saves else None, *first], *rest]
-    return [*schedule, [channel_scale.forward(context, gate)]] if op.scale else schedule
+        schedule += [[*early, squeeze], [*(combine if context.saves else []), *first], *rest]
+    else:
+        schedule += [[squeeze], combine]
+    return [*schedule, [channel_scale.forward(context)]] if op.gives_feature_map else schedule
 
 
 def backward_schedule(context: Context) -> list[Independent]:
-    """The gate's gradient, the excitation's backward, and one pass that writes dx."""
-    op = context.op
+    """One pass for all sums, the excitation's and the norm's backward, and one pass for dx."""
+    op, wanted = context.op, context.wanted
     if op.pool == "window":
         return smooth_max_pool.backward(context)
-    needs_dx = "x" in context.wanted
-    dz = context.gradient("z") if op.excite else Buffer("dvector")
-    if op.pool and op.excite and needs_dx:
+    for_norm = batch_norm.needs_backward(context)
+    dz = context.gradient("z") if op.excite else Buffer("dvector") if op.pool else None
+    if op.pool and op.excite and ("x" in wanted or for_norm):
         dz = context.scratch(_pooled_size(context))
+    weights = descriptions.EXCITATIONS[op.excite].inputs if op.excite else ()
+    excites = bool(op.excite) and (bool(dz) or any(weight.name in wanted for weight in weights))
 
     schedule: list[Independent] = []
-    if op.excite and (dz or any(name != "x" for name in context.wanted)):
-        dgate = Vector(Buffer("dvector"))
-        if op.scale:
-            room = context.scratch(context.batch * context.channels)
-            reduce, _, dgate = channel_scale.gate_gradient(context, room)
-            schedule.append([reduce])
-        schedule += _EXCITATIONS[op.excite].backward(
-            context, context.saved("z") or Buffer("z"), dgate, dz
-        )
-    elif "gate" in context.wanted:
-        reduce, combine, _ = channel_scale.gate_gradient(context, Buffer("dgate"))
-        schedule += [[reduce], [combine]]
-    if needs_dx and op.pool:
+    dgate, room = Vector(Buffer("dvector")), context.gradient("gate")
+    if excites and op.scale:
+        room = context.scratch(context.batch * context.channels)
+    if room or for_norm or op.post_act:
+        (reduce, combine, dgate), sums = channel_scale.backward_sums(context, room, for_norm)
+        schedule += [[reduce], [] if excites else combine]
+    if op.post_act:
+        x = context.call.inputs["x"]
+        context.dy, context.dy_strides = Buffer("dsum"), flat_strides(x.shape, x.strides)
+    if excites:
+        z = context.saved("z") or Buffer("z")
+        schedule += _EXCITATIONS[op.excite].backward(context, z, dgate, dz)
+    if for_norm:
+        schedule.append([batch_norm.backward(context, sums, dz)])
+    if "x" in wanted and op.pool:
         schedule.append([_POOLS[op.pool][1].backward(context, dz)])
-    elif needs_dx:
+    elif "x" in wanted:
         schedule.append([channel_scale.backward(context)])
     return schedule
 
@@ -113,7 +118,7 @@ class TritonKernels:
     def __init__(self, call: Call) -> None:
         self.call, self.tables = call, dct_tables(call)
         self.sum_dtype = accumulation_dtype(call.dtype)
-        self.names = ("scratch", *call.inputs, *("dct_rows", "dct_columns")[: len(self.tables)])
+        self.names = ("scratch", *("dct_rows", "dct_columns")[: len(self.tables)])
         self.runs: dict[Hashable, _Run] = {}
 
     def forward(self, inputs: Tensors, result: Tensor, saved: Tensors) -> None:
@@ -121,22 +126,22 @@ class TritonKernels:
         run = self.runs.get(key)
         if run is None:
             context = Context(self.call, saves=bool(saved))
-            run = self._plan(key, context, forward_schedule(context), ("result",))
+            run = self._plan(key, context, forward_schedule(context), (*self.call.inputs, "result"))
         self._launch(run, inputs, (result, *saved))
 
     def backward(
         self, inputs: Tensors, saved: Tensors, upstream: Upstream, gradients: Gradients
     ) -> None:
-        dvector, dy, dy_strides, gate = upstream
+        dy_strides = upstream.dy_strides
         key = (driver.active, rules.overridden, dy_strides, *[g is None for g in gradients])
         run = self.runs.get(key)
         if run is None:
-            names = self.call.inputs
+            names = list(self.call.inputs)[: len(inputs)]
             wanted = [name for name, g in zip(names, gradients, strict=True) if g is not None]
             context = Context(self.call, wanted=wanted, dy_strides=dy_strides)
-            extra = ("dvector", "dy", "outer_gate", *(f"d{name}" for name in names))
+            extra = (*names, *Upstream._fields, *(f"d{name}" for name in names))
             run = self._plan(key, context, backward_schedule(context), extra)
-        self._launch(run, inputs, (dvector, dy, gate, *gradients, *saved))
+        self._launch(run, inputs, (*upstream, *gradients, *saved))
 
     def _plan(
         self, key: Hashable, context: Context, schedule: list[Independent], extra: Sequence[str]
@@ -145,7 +150,7 @@ class TritonKernels:
         launcher = Launcher(launches, (*self.names, *extra, *self.call.saved), self.call.device)
         return self.runs.setdefault(key, (launcher, context.scratch_size))
 
-    def _launch(self, run: _Run, inputs: Tensors, extra: Sequence[Tensor | None]) -> None:
+    def _launch(self, run: _Run, inputs: Tensors, extra: Sequence[object]) -> None:
         launcher, size = run
         scratch = inputs[0].new_empty(size, dtype=self.sum_dtype) if size else None
-        launcher.run((scratch, *inputs, *self.tables, *extra))
+        launcher.run((scratch, *self.tables, *inputs, *extra))

@@ -1,25 +1,27 @@
 """The smooth maximum of one window in each lane, m + τ·ln Σ exp((x − m)/τ), by loops over taps."""
 
+import math
 from typing import NamedTuple
 
 import triton
 import triton.language as tl
 
-from . import feature_map
+from . import neighbours
 from .arithmetic import INFINITY, float_bits, from_bits, is_below, maximum
 from .feature_map import Tile, element_offset
+from .neighbours import Norm, Source
 from .tiling import Tiling
 
 
 class Temperature(NamedTuple):
-    """τ and 1/τ, as `float_bits`."""
+    """τ and log₂e / τ, as `float_bits`."""
 
     tau: int
     inverse: int
 
 
 def temperature(tau: float) -> Temperature:
-    return Temperature(float_bits(tau), float_bits(1 / tau))
+    return Temperature(float_bits(tau), float_bits(math.log2(math.e) / tau))
 
 
 class Window(NamedTuple):
@@ -30,6 +32,7 @@ class Window(NamedTuple):
     top: tl.tensor
     left: tl.tensor
     mask: tl.tensor
+    norm: Norm
 
 
 @triton.jit
@@ -49,29 +52,35 @@ def tap_tile(window: Window, tap: tl.tensor, columns: tl.tensor, tiling: Tiling)
 def softmax_term(value: tl.tensor, peak: tl.tensor, temperature: Temperature) -> tl.tensor:
     """exp((x − m)/τ), which is 1 for tied infinities."""
     gap = tl.where(value == peak, 0.0, value - peak)
-    return tl.exp(gap * from_bits(temperature.inverse, value.dtype))
+    return tl.exp2(gap * from_bits(temperature.inverse, value.dtype))
 
 
 @triton.jit
-def peak_and_total(
-    x_ptr: tl.tensor,
+def window_sums(
+    x: Source,
     window: Window,
     taps: tl.tensor,
     columns: tl.tensor,
     temperature: Temperature,
     tiling: Tiling,
 ) -> tuple:
-    """m and Σ exp((x − m)/τ). The compiler drops the second loop where only m is used."""
+    """m, Σ e, Σ e·s and Σ e·s·(x − mean), where e = exp((a − m)/τ) and s = act′.
+
+    The compiler drops the sums that nobody uses.
+    """
     total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
-    peak = total - INFINITY
+    peak, weighted, moment = total - INFINITY, total, total
     for tap in range(taps):
         tile = tap_tile(window, tap, columns, tiling)
-        peak = maximum(peak, feature_map.load(x_ptr, tile, tiling, -INFINITY))
+        peak = maximum(peak, neighbours.load(x, window.norm, tile, tiling, -INFINITY).value)
     for tap in range(taps):
         tile = tap_tile(window, tap, columns, tiling)
-        term = softmax_term(feature_map.load(x_ptr, tile, tiling, -INFINITY), peak, temperature)
-        total += tl.where(tile.mask, term, 0.0)
-    return peak, total
+        a, derivative, centred = neighbours.load(x, window.norm, tile, tiling, -INFINITY)
+        term = tl.where(tile.mask, softmax_term(a, peak, temperature), 0.0)
+        total += term
+        weighted += term * derivative
+        moment += term * derivative * centred
+    return peak, total, weighted, moment
 
 
 @triton.jit

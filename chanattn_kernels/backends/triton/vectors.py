@@ -12,7 +12,7 @@ from triton import cdiv
 from .activations import CLIPPED, chain
 from .arithmetic import INFINITY, load_wide, maximum, round_down
 from .context import Context
-from .launcher import Buffer, Launch
+from .launcher import Buffer, Independent, Launch
 from .rules import THREADS
 
 _LONG_SUM = 128
@@ -41,8 +41,8 @@ class Vector(NamedTuple):
 class Reduction(NamedTuple):
     """Of each plane. Where it is split, the result is whole after `combine`."""
 
-    launch: Launch
-    combine: Launch | None
+    launch: Launch | None
+    combine: Independent
     readable: Vector  # The result, for readers that do not wait for `combine`.
 
 
@@ -103,20 +103,22 @@ def sum_splits(
     tl.store(result_ptr + (sample * channels + channel), total, mask)
 
 
-def combine_launch(context: Context, kernel: Any, **arguments: Any) -> Launch:
+def combine_launch(context: Context, kernel: Any, rows: int = 1, **arguments: Any) -> Independent:
     """For a kernel that combines partial results, with a thread for each sample and channel."""
-    programs = context.batch * cdiv(context.channels, THREADS)
-    return context.launch(kernel, programs, channels=context.channels, BLOCK=THREADS, **arguments)
+    width = rows * context.channels
+    programs = context.batch * cdiv(width, THREADS)
+    return [context.launch(kernel, programs, channels=width, BLOCK=THREADS, **arguments)]
 
 
-def split_sum(context: Context, result: Buffer, splits: int) -> tuple[Vector, Launch | None]:
+def split_sum(
+    context: Context, result: Buffer, splits: int, rows: int = 1
+) -> tuple[Vector, Independent]:
     """Where a reduction writes its sums, and any launch that then adds them up into `result`."""
     if splits == 1:
-        return Vector(result), None
-    partial = Vector(
-        context.scratch(context.batch * splits * context.channels), splits, IS_SPLIT=True
-    )
-    return partial, combine_launch(context, sum_splits, result_ptr=result, partial=partial)
+        return Vector(result), []
+    size = context.batch * splits * rows * context.channels
+    partial = Vector(context.scratch(size), splits, IS_SPLIT=True)
+    return partial, combine_launch(context, sum_splits, rows, result_ptr=result, partial=partial)
 
 
 class Matmul(NamedTuple):

@@ -10,14 +10,15 @@ multiple of 3 the last row lies in no window and gets nothing, and likewise the 
 import triton
 import triton.language as tl
 
-from .. import feature_map
+from .. import feature_map, neighbours
 from ..arithmetic import divide, from_bits, is_below, load_wide
 from ..context import Context
 from ..feature_map import Tile, channel_count, elementwise_tile, load_by_channel, vector_starts
 from ..launcher import Buffer, Launch
-from ..smooth_max import Window, peak_and_total, softmax_term, tap_tile
+from ..neighbours import Source
+from ..smooth_max import Window, softmax_term, tap_tile, window_sums
 from ..tiling import Tiling, elementwise, most_touched
-from .channel_scale import ScaleGradient, scale_gradient, scaled_dy
+from .channel_scale import ScaleGradient, gate_of_tile, scale_gradient, scaled_dy
 from .ghp_forward import TAPS, WindowGrid, code_pointer, window_grid
 
 # No marks, and a count that is no square. It must stay under 0x8000: Triton sign-extends the fill
@@ -29,7 +30,7 @@ _NO_WINDOW = tl.constexpr(2 << 9)
 def ghp_backward_channels_last(
     dx_ptr: tl.tensor,
     dz_ptr: tl.tensor,
-    x_ptr: tl.tensor,
+    x: Source,
     scale: ScaleGradient,
     grid: WindowGrid,
     tiling: Tiling,
@@ -41,42 +42,69 @@ def ghp_backward_channels_last(
     """
     own = elementwise_tile(windows)
     p, q = divide(own.position, windows.width, windows.width_magic)
-    window = Window(own.sample, own.channel, 3 * p - 1, 3 * q - 1, own.mask)
+    norm = neighbours.norm_of_tile(x, own, tiling)
+    window = Window(own.sample, own.channel, 3 * p - 1, 3 * q - 1, own.mask, norm)
     exists = own.mask & (p < grid.down) & (q < grid.across)
     dvalue = load_by_channel(dz_ptr, own.sample, own, tiling)
     dvalue *= from_bits(grid.share, tiling.SUM_DTYPE)
     if grid.HAS_CODES:
         pointer = code_pointer(grid, own.sample, own.channel, p, q, tiling)
         code = tl.load(pointer, exists, _NO_WINDOW).to(tl.int32)
-    if scale.EXISTS:
-        gate = load_by_channel(scale.gate, own.sample, own, tiling)
-        dy: tl.tuple = ()
-        for tap in tl.static_range(TAPS):  # All at once: no load can move above a store.
-            dy += (feature_map.load_dy(scale.dy, tap_tile(window, tap, 3, tiling), tiling),)
+    gate = gate_of_tile(scale.gate, own, tiling)
+    # No load can move above a store, so as many come first as the registers hold.
+    AT_ONCE: tl.constexpr = 3 if x.HAS_PROLOGUE else TAPS
+    dy, raw = _load_taps(x, scale, window, 0, AT_ONCE, tiling)
     if not grid.HAS_CODES or tl.min(code) == 0:
-        peak, total = peak_and_total(x_ptr, window, TAPS, 3, grid.temperature, tiling)
+        sums = window_sums(x, window, TAPS, 3, grid.temperature, tiling)
         for index in range(TAPS):
             place = tap_tile(window, index, 3, tiling)
-            term = softmax_term(feature_map.load(x_ptr, place, tiling), peak, grid.temperature)
-            exact = tl.where(exists, dvalue * (term / total), 0.0)
+            value = feature_map.load(x.pointer, place, tiling)
+            term = softmax_term(
+                neighbours.prologue(x, norm, value).value, sums[0], grid.temperature
+            )
+            exact = tl.where(exists, dvalue * (term / sums[1]), 0.0)
             if scale.EXISTS:
                 exact += gate * feature_map.load_dy(scale.dy, place, tiling)
-            feature_map.store(dx_ptr, exact, place, tiling)
+            feature_map.store(
+                dx_ptr, neighbours.input_gradient(exact, x, norm, value), place, tiling
+            )
     else:
         half = _tie_gradient(0.5 * dvalue, code)
         for tap in tl.static_range(TAPS):
+            if tap > 0 and tap % AT_ONCE == 0:
+                dy, raw = _load_taps(x, scale, window, tap, AT_ONCE, tiling)
             # The mark, moved to bit 30, reads as 2.0. Seventy-two selects compile far worse.
-            dx = half * ((code << (30 - tap)) & (1 << 30)).to(tl.float32, bitcast=True)
+            da = half * ((code << (30 - tap)) & (1 << 30)).to(tl.float32, bitcast=True)
             if scale.EXISTS:
-                dx += gate * dy[tap]
+                da += gate * dy[tap % AT_ONCE]
+            dx = neighbours.input_gradient(da, x, norm, raw[tap % AT_ONCE])
             feature_map.store(dx_ptr, dx, tap_tile(window, tap, 3, tiling), tiling)
+
+
+@triton.jit
+def _load_taps(
+    x: Source,
+    scale: ScaleGradient,
+    window: Window,
+    FIRST: tl.constexpr,
+    COUNT: tl.constexpr,
+    tiling: Tiling,
+) -> tuple:
+    """dy and x. The compiler drops the loads of x where there is no prologue to go back through."""
+    dy: tl.tuple = ()
+    raw: tl.tuple = ()
+    for tap in tl.static_range(FIRST, FIRST + COUNT):
+        tile = tap_tile(window, tap, 3, tiling)
+        raw += (feature_map.load(x.pointer, tile, tiling),)
+        dy += (feature_map.load_dy(scale.dy, tile, tiling) if scale.EXISTS else raw[0],)
+    return dy, raw
 
 
 @triton.jit
 def ghp_backward_channels_first(
     dx_ptr: tl.tensor,
     dz_ptr: tl.tensor,
-    x_ptr: tl.tensor,
+    x: Source,
     scale: ScaleGradient,
     grid: WindowGrid,
     tiling: Tiling,
@@ -88,25 +116,26 @@ def ghp_backward_channels_first(
     if grid.HAS_CODES:
         dx, least_code = _gradient_from_codes(dz_ptr, grid, tile, tiling, ROWS_TOUCHED)
         if tl.min(least_code) == 0:
-            dx = _gradient_from_x(dz_ptr, x_ptr, grid, tile, tiling)
+            dx = _gradient_from_x(dz_ptr, x, grid, tile, tiling)
     else:
-        dx = _gradient_from_x(dz_ptr, x_ptr, grid, tile, tiling)
-    feature_map.store(dx_ptr, dx + scaled, tile, tiling)
+        dx = _gradient_from_x(dz_ptr, x, grid, tile, tiling)
+    neighbours.store_dx(dx_ptr, dx + scaled, x, tile, tiling)
 
 
 @triton.jit
 def _gradient_from_x(
-    dz_ptr: tl.tensor, x_ptr: tl.tensor, grid: WindowGrid, tile: Tile, tiling: Tiling
+    dz_ptr: tl.tensor, x: Source, grid: WindowGrid, tile: Tile, tiling: Tiling
 ) -> tl.tensor:
     row, column = divide(tile.position, tiling.width, tiling.width_magic)
     p, q = _third(row + 1), _third(column + 1)
     covered = tile.mask & (p < grid.down) & (q < grid.across)
-    window = Window(tile.sample, tile.channel, 3 * p - 1, 3 * q - 1, covered)
-    peak, total = peak_and_total(x_ptr, window, TAPS, 3, grid.temperature, tiling)
-    term = softmax_term(feature_map.load(x_ptr, tile, tiling), peak, grid.temperature)
+    norm = neighbours.norm_of_tile(x, tile, tiling)
+    window = Window(tile.sample, tile.channel, 3 * p - 1, 3 * q - 1, covered, norm)
+    sums = window_sums(x, window, TAPS, 3, grid.temperature, tiling)
+    term = softmax_term(neighbours.load(x, norm, tile, tiling).value, sums[0], grid.temperature)
     dvalue = load_by_channel(dz_ptr, tile.sample, tile, tiling)
     dvalue *= from_bits(grid.share, tiling.SUM_DTYPE)
-    return tl.where(covered, dvalue * (term / total), 0.0)
+    return tl.where(covered, dvalue * (term / sums[1]), 0.0)
 
 
 @triton.jit
@@ -165,6 +194,7 @@ def _third(index: tl.tensor) -> tl.tensor:
 def backward(context: Context, dz: Buffer) -> Launch:
     height, width = context.call.plane
     arguments = {"dz_ptr": dz, "scale": scale_gradient(context), "grid": window_grid(context)}
+    arguments["x"] = neighbours.source(context, for_dx=True)
     if not context.call.channels_last:
         tiling = elementwise(context)
         rows = most_touched(width, tiling.VECTOR)

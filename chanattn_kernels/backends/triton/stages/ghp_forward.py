@@ -5,6 +5,8 @@ and the forward saves a 16-bit code for each window, so that the backward need n
 nine bits mark the tied maxima. The high seven hold the square of their number, whose inverse root
 is one instruction where a division is nine. The code is 0 where equal shares would be wrong: at a
 near tie, or a maximum that is not finite.
+
+After a norm, the forward also saves the two sums over Eq. 4's shares that its backward needs.
 """
 
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ import triton
 import triton.language as tl
 from triton import cdiv
 
-from .. import feature_map
+from .. import feature_map, neighbours
 from ..arithmetic import (
     INFINITY,
     divide,
@@ -28,9 +30,18 @@ from ..arithmetic import (
 from ..context import Context
 from ..feature_map import Tile, channel_block, channel_count, element_offset, step_lanes
 from ..launcher import Buffer
-from ..smooth_max import Temperature, Window, peak_and_total, smooth_max, tap_tile, temperature
+from ..neighbours import Source
+from ..smooth_max import (
+    Temperature,
+    Window,
+    smooth_max,
+    softmax_term,
+    tap_tile,
+    temperature,
+    window_sums,
+)
 from ..tiling import Tiling, reduction, vector_width, widest_vector
-from ..vectors import Reduction, split_sum
+from ..vectors import Reduction, Vector, split_sum
 
 TAPS = tl.constexpr(9)
 _ONE_TIE = tl.constexpr(1 << 9)
@@ -49,40 +60,68 @@ class WindowGrid(NamedTuple):
 @triton.jit
 def ghp_forward(
     z_ptr: tl.tensor,
-    x_ptr: tl.tensor,
+    share_sums_ptr: tl.tensor,
+    x: Source,
     grid: WindowGrid,
     lanes_across: tl.tuple,  # Their number, and its `magic_number`.
     tiling: Tiling,
     HARD_MAX: tl.constexpr,
     WINDOWS_PER_LANE: tl.constexpr,
+    SAVES_SHARE_SUMS: tl.constexpr,
 ) -> None:
     """Each lane takes one window, or several neighbours in a row of a channels-first plane."""
     block = channel_block(tl.program_id(0), tiling)
     total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
+    share_sum, share_moment = total, total
+    norm = neighbours.norm_at(x, block.channel, block.mask)
     for step in range(block.split, tiling.steps, tiling.splits):
         p, lane = divide(step_lanes(step, tiling), *lanes_across)
         q, mask = WINDOWS_PER_LANE * lane, block.mask & (p < grid.down)
-        first = Window(block.sample, block.channel, 3 * p - 1, 3 * q - 1, mask)
+        first = Window(block.sample, block.channel, 3 * p - 1, 3 * q - 1, mask, norm)
         if HARD_MAX:
-            above = _load_row(x_ptr, first, 0, tiling, WINDOWS_PER_LANE)
-            level = _load_row(x_ptr, first, 1, tiling, WINDOWS_PER_LANE)
-            below = _load_row(x_ptr, first, 2, tiling, WINDOWS_PER_LANE)
+            above = _load_row(x, first, 0, tiling, WINDOWS_PER_LANE)
+            level = _load_row(x, first, 1, tiling, WINDOWS_PER_LANE)
+            below = _load_row(x, first, 2, tiling, WINDOWS_PER_LANE)
             for i in tl.static_range(WINDOWS_PER_LANE):
                 taps = _three(above, i) + _three(level, i) + _three(below, i)
-                peak = taps[0]
+                peak = taps[0].value
                 for tap in tl.static_range(1, TAPS):
-                    peak = maximum(peak, taps[tap])
+                    peak = maximum(peak, taps[tap].value)
                 exists = mask if i == 0 else mask & (q + i < grid.across)
                 if grid.HAS_CODES:
-                    code = _encode(taps, peak, grid.temperature, x_ptr.dtype.element_ty)
+                    code = _encode(taps, peak, grid.temperature, x)
                     pointer = code_pointer(grid, block.sample, block.channel, p, q, tiling)
                     tl.store(pointer + i, code, exists)
                 total += tl.where(exists, peak, 0.0)
+                if SAVES_SHARE_SUMS:
+                    terms, weighted, moment = _tap_sums(taps, peak, grid.temperature)
+                    share = 1.0 / terms
+                    share_sum += tl.where(exists, weighted * share, 0.0)
+                    share_moment += tl.where(exists, moment * share, 0.0)
         else:
-            peak, terms = peak_and_total(x_ptr, first, TAPS, 3, grid.temperature, tiling)
+            peak, terms, weighted, moment = window_sums(x, first, TAPS, 3, grid.temperature, tiling)
             total += tl.where(mask, smooth_max(peak, terms, grid.temperature), 0.0)
-    z = row_sum(total) / (tl.cast(grid.down, tiling.INDEX_DTYPE) * grid.across).to(tiling.SUM_DTYPE)
-    tl.store(z_ptr + block.offset, z, block.mask)
+            share_sum += tl.where(mask, weighted / terms, 0.0)
+            share_moment += tl.where(mask, moment / terms, 0.0)
+    windows = (tl.cast(grid.down, tiling.INDEX_DTYPE) * grid.across).to(tiling.SUM_DTYPE)
+    tl.store(z_ptr + block.offset, row_sum(total) / windows, block.mask)
+    if SAVES_SHARE_SUMS:
+        pair = share_sums_ptr + block.pair_offset
+        tl.store(pair, row_sum(share_sum) / windows, block.mask)
+        tl.store(pair + tiling.channels, row_sum(share_moment) / windows, block.mask)
+
+
+@triton.jit
+def _tap_sums(taps: tl.tuple, peak: tl.tensor, temperature: Temperature) -> tuple:
+    """The sums of `window_sums`, for taps that are in registers."""
+    total = tl.zeros_like(peak)
+    weighted, moment = total, total
+    for tap in tl.static_range(TAPS):
+        term = softmax_term(taps[tap].value, peak, temperature)
+        total += term
+        weighted += term * taps[tap].derivative
+        moment += term * taps[tap].derivative * taps[tap].centred
+    return total, weighted, moment
 
 
 @triton.jit
@@ -91,18 +130,16 @@ def _three(row: tl.tuple, WINDOW: tl.constexpr) -> tuple:
 
 
 @triton.jit
-def _encode(
-    taps: tl.tuple, peak: tl.tensor, temperature: Temperature, DTYPE: tl.constexpr
-) -> tl.tensor:
+def _encode(taps: tl.tuple, peak: tl.tensor, temperature: Temperature, x: Source) -> tl.tensor:
     """Marks the taps within reach of the maximum, which all equal it unless there is a near tie."""
     reach = peak - _UNDERFLOW * from_bits(temperature.tau, tl.float32)
     lowest = peak
     marks = tl.zeros(peak.shape, tl.int32)
     for tap in tl.static_range(TAPS):
-        counts = taps[tap] >= reach
+        counts = taps[tap].value >= reach
         marks = tl.where(counts, marks + (_ONE_TIE + (1 << tap)), marks)
-        if tl.float16 != DTYPE:  # Its values are too far apart for a near tie.
-            lowest = tl.where(counts, tl.minimum(lowest, taps[tap]), lowest)
+        if x.HAS_PROLOGUE or x.pointer.dtype.element_ty != tl.float16:  # fp16 has no near ties.
+            lowest = tl.where(counts, tl.minimum(lowest, taps[tap].value), lowest)
     ties = marks >> TAPS
     return tl.where(peak - lowest == 0.0, marks + ((ties * (ties - 1)) << TAPS), 0)
 
@@ -123,27 +160,28 @@ def code_pointer(
 
 @triton.jit
 def _load_row(
-    x_ptr: tl.tensor, first: Window, ROW: tl.constexpr, tiling: Tiling, WINDOWS: tl.constexpr
+    x: Source, first: Window, ROW: tl.constexpr, tiling: Tiling, WINDOWS: tl.constexpr
 ) -> tuple:
     """One row of each lane's windows, with −∞ for padding."""
     values: tl.tuple = ()
     if WINDOWS > 1:
-        values = _load_unaligned_row(x_ptr, first, first.top + ROW, tiling, 3 * WINDOWS)
+        values = _load_unaligned_row(x, first, first.top + ROW, tiling, 3 * WINDOWS)
     else:
         for tap in tl.static_range(3 * ROW, 3 * ROW + 3):
-            values += (feature_map.load(x_ptr, tap_tile(first, tap, 3, tiling), tiling, -INFINITY),)
+            tile = tap_tile(first, tap, 3, tiling)
+            values += (neighbours.load(x, first.norm, tile, tiling, -INFINITY),)
     return values
 
 
 @triton.jit
 def _load_unaligned_row(
-    x_ptr: tl.tensor, first: Window, row: tl.tensor, tiling: Tiling, LENGTH: tl.constexpr
+    x: Source, first: Window, row: tl.tensor, tiling: Tiling, LENGTH: tl.constexpr
 ) -> tuple:
     """Loads the aligned vectors that cover the elements, and shifts them into place in registers.
 
     That is done on 32-bit words, which halves the work for 16-bit dtypes.
     """
-    DTYPE: tl.constexpr = x_ptr.dtype.element_ty
+    DTYPE: tl.constexpr = x.pointer.dtype.element_ty
     PER_WORD: tl.constexpr = tiling.VECTOR // 4
     row_start = first.channel * tiling.positions + row * tiling.width
     start = round_down(row_start + first.left, tiling.VECTOR)
@@ -156,7 +194,7 @@ def _load_unaligned_row(
             overlaps &= at + tiling.VECTOR > row_start
         offset = at[:, :, None] + tl.arange(0, tiling.VECTOR)[None, None, :]
         tile = Tile(first.sample, first.channel, offset, offset, overlaps[:, :, None], overlaps)
-        words += _as_words(feature_map.load(x_ptr, tile, tiling, -INFINITY).to(DTYPE), tiling)
+        words += _as_words(feature_map.load(x.pointer, tile, tiling, -INFINITY).to(DTYPE), tiling)
     words = _drop_words(words, 2, (lead & 2 * PER_WORD) != 0)
     words = _drop_words(words, 1, (lead & PER_WORD) != 0)
 
@@ -171,7 +209,9 @@ def _load_unaligned_row(
             word = (pair >> ((lead & 1) * 16).to(tl.uint64)).to(tl.uint32)
             value = (word >> i % 2 * 16).to(tl.uint16).to(DTYPE, bitcast=True).to(tl.float32)
         inside = first.left >= 0 if i == 0 else first.left < tiling.width - i
-        values += (tl.where(inside, value, -INFINITY),)
+        if x.HAS_PROLOGUE:
+            inside &= is_below(row, tiling.height)
+        values += (neighbours.masked(neighbours.prologue(x, first.norm, value), inside, -INFINITY),)
     return values
 
 
@@ -214,14 +254,21 @@ def forward(context: Context, z: Buffer) -> Reduction:
     else:
         tiling = reduction(context, 1, grid.down * grid.across, 4, 8)
     partial, combine = split_sum(context, z, tiling.splits)
+    share_sums = Vector(context.saved("share_sums"))
+    if share_sums.pointer:
+        share_sums, more = split_sum(context, share_sums.pointer, tiling.splits, rows=2)
+        combine += more
     lanes_across = cdiv(grid.across, per_lane)
     launch = context.launch_tiles(
         ghp_forward,
         tiling._replace(PLANES=1),  # Unused here, and would multiply the compilations.
         z_ptr=partial.pointer,
+        share_sums_ptr=share_sums.pointer,
+        x=neighbours.source(context),
         grid=grid,
         lanes_across=(lanes_across, magic_number(lanes_across)),
         HARD_MAX=context.call.hard_max,
         WINDOWS_PER_LANE=per_lane,
+        SAVES_SHARE_SUMS=bool(share_sums.pointer),
     )
     return Reduction(launch, combine, partial)

@@ -12,7 +12,7 @@ from .. import feature_map
 from ..arithmetic import INFINITY, from_bits, load_wide, maximum, row_sum
 from ..context import Context
 from ..feature_map import ChannelBlock, block_at, channel_block, elementwise_tile, load_by_channel
-from ..launcher import Buffer, Launch
+from ..launcher import Buffer, Independent, Launch
 from ..tiling import Tiling, elementwise, plane_reduction
 from ..vectors import Reduction, Vector, combine_launch, load_splits, row_tile
 from .channel_scale import ScaleGradient, scale_gradient, scaled_dy
@@ -120,7 +120,7 @@ def forward(context: Context, z: Buffer) -> Reduction:
     tiling, has_mean = plane_reduction(context, is_light=False), context.op.pool == "avg_max"
     saved = context.saved("peak"), context.saved("tie_share")
     results = partial = Results(z, *saved, has_mean, context.saves, IS_SPLIT=False)
-    combine = None
+    combine: Independent = []
     if tiling.splits > 1:
         size = context.batch * tiling.splits * context.channels
         room = context.scratch(size * (1 + has_mean)), context.scratch(size), context.scratch(size)

@@ -1,8 +1,8 @@
 """The mean and the unbiased variance of each plane, accurate even where the mean dwarfs the spread.
 
-A first loop finds a rough mean. A second sums the deviations from it, which corrects the mean, and
-their squares. What the rounded mean misses, its remainder, is kept: the combination of splits and
-the gradient both need it.
+Each program sums the deviations from a rough mean, that of its first tile, which corrects the mean,
+and their squares. What the rounded mean misses, its remainder, is kept: the combination of splits,
+the gradient and BatchNorm all need it.
 """
 
 from typing import Any, NamedTuple
@@ -32,15 +32,22 @@ class Results(NamedTuple):
 
 
 @triton.jit
+def correct(rough: tl.tensor, total: tl.tensor, squares: tl.tensor, count: tl.tensor) -> tuple:
+    """From sums about a rough mean: how far off it is, and the squares about the true mean."""
+    shift = tl.where(tl.abs(rough) < INFINITY, total / tl.maximum(count, 1.0), 0.0)
+    spread = squares - shift * total
+    overflows = (squares == INFINITY) & (tl.abs(shift) < INFINITY)
+    return shift, tl.where(overflows, squares, tl.where(spread < 0.0, 0.0, spread))
+
+
+@triton.jit
 def _finish(
     results: Results, sums: tl.tuple, at: ChannelBlock, positions: tl.tensor, channels: tl.tensor
 ) -> None:
     """From sums about a rough mean, and the variance that splits have found within themselves."""
     rough, total, squares, count, variance = sums
-    shift = tl.where(tl.abs(rough) < INFINITY, total / tl.maximum(count, 1.0), 0.0)
+    shift, spread = correct(rough, total, squares, count)
     mean = rough + shift
-    spread = squares - shift * total
-    spread = tl.where(squares == INFINITY, squares, tl.where(spread < 0.0, 0.0, spread))
     variance += spread / tl.maximum(positions - 1, 1).to(rough.dtype)
     tl.store(results.z + at.pair_offset, mean, at.mask)
     tl.store(results.z + at.pair_offset + channels, variance, at.mask)
@@ -54,21 +61,20 @@ def _finish(
 @triton.jit
 def moments_forward(results: Results, x_ptr: tl.tensor, tiling: Tiling) -> None:
     block = channel_block(tl.program_id(0), tiling)
-    total = tl.zeros((tiling.ROWS, tiling.COLUMNS), tiling.SUM_DTYPE)
-    seen = tl.zeros_like(total)
-    for step in range(block.split, tiling.steps, tiling.splits):
-        tile = feature_map.reduction_tile(block, step, tiling)
-        total += tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling), 0.0)
-        seen += tl.where(tile.inside, 1.0, 0.0)
-    count = row_sum(seen)
-    rough = row_sum(total) / tl.maximum(count, 1.0)
-    total = tl.zeros_like(total)
-    squares = tl.zeros_like(total)
-    for step in range(block.split, tiling.steps, tiling.splits):
+    first = feature_map.reduction_tile(block, block.split, tiling)
+    x = tl.where(first.inside, feature_map.load(x_ptr, first, tiling), 0.0)
+    seen = tl.where(first.inside, 1.0, tl.zeros_like(x))
+    rough = row_sum(x) / tl.maximum(row_sum(seen), 1.0)
+    rough = tl.where(tl.abs(rough) < INFINITY, rough, 0.0)  # An infinity comes back in the sums.
+    total = tl.where(first.inside, x - rough, 0.0)
+    squares = total * total
+    for step in range(block.split + tiling.splits, tiling.steps, tiling.splits):
         tile = feature_map.reduction_tile(block, step, tiling)
         deviation = tl.where(tile.inside, feature_map.load(x_ptr, tile, tiling) - rough, 0.0)
         total += deviation
         squares += deviation * deviation
+        seen += tl.where(tile.inside, 1.0, 0.0)
+    count = row_sum(seen)
     sums = rough, row_sum(total), row_sum(squares), count, tl.zeros_like(rough)
     _finish(results, sums, block, tiling.positions, tiling.channels)
 
@@ -128,18 +134,26 @@ def moments_backward(
     feature_map.store(dx_ptr, dx + scaled_dy(scale, tile, tiling), tile, tiling)
 
 
+def partial_moments(context: Context) -> tuple[Launch, Results, int]:
+    """The launch, its results for each split of each plane, and the number of splits."""
+    tiling = plane_reduction(context, is_light=False)
+    size = context.batch * tiling.splits * context.channels
+    pairs, mean, remainder, positions = (context.scratch(size * n) for n in (2, 1, 1, 1))
+    partial = Results(pairs, mean, remainder, positions, SAVES=True, IS_SPLIT=True)
+    return context.launch_tiles(moments_forward, tiling, results=partial), partial, tiling.splits
+
+
 def forward(context: Context, z: Buffer) -> Reduction:
     tiling = plane_reduction(context, is_light=False)
     saved = context.saved("mean"), context.saved("mean_remainder")
-    results = partial = Results(z, *saved, None, context.saves, IS_SPLIT=False)
-    combine = None
-    if tiling.splits > 1:
-        size = context.batch * tiling.splits * context.channels
-        pairs, mean, remainder, positions = (context.scratch(size * n) for n in (2, 1, 1, 1))
-        partial = Results(pairs, mean, remainder, positions, SAVES=True, IS_SPLIT=True)
-        arguments = {"results": results, "partial": partial, "positions": tiling.positions}
-        combine = combine_launch(context, moments_combine_splits, splits=tiling.splits, **arguments)
-    launch = context.launch_tiles(moments_forward, tiling, results=partial)
+    results = Results(z, *saved, None, context.saves, IS_SPLIT=False)
+    if tiling.splits == 1:
+        return Reduction(
+            context.launch_tiles(moments_forward, tiling, results=results), [], Vector(z)
+        )
+    launch, partial, splits = partial_moments(context)
+    arguments = {"results": results, "partial": partial, "positions": tiling.positions}
+    combine = combine_launch(context, moments_combine_splits, splits=splits, **arguments)
     return Reduction(launch, combine, Vector(z))
 
 

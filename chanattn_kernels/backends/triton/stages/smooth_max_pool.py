@@ -10,12 +10,13 @@ import triton
 import triton.language as tl
 from triton import cdiv
 
-from .. import feature_map
+from .. import feature_map, neighbours
 from ..arithmetic import divide, load_wide, magic_number
 from ..context import Context
 from ..feature_map import Tile, channel_count, element_offset, elementwise_tile
 from ..launcher import Independent, Launch
-from ..smooth_max import Temperature, Window, peak_and_total, smooth_max, softmax_term, temperature
+from ..neighbours import Source
+from ..smooth_max import Temperature, Window, smooth_max, softmax_term, temperature, window_sums
 from ..tiling import Tiling, elementwise
 
 
@@ -46,31 +47,33 @@ def _window_start(number: tl.tensor, axis: Axis) -> tl.tensor:
 
 
 @triton.jit
-def _peak_and_total(x_ptr: tl.tensor, tile: Tile, windows: Windows, tiling: Tiling) -> tuple:
+def _peak_and_total(x: Source, tile: Tile, windows: Windows, tiling: Tiling) -> tuple:
     p, q = divide(tile.position, windows.tiling.width, windows.tiling.width_magic)
     top, left = _window_start(p, windows.down), _window_start(q, windows.across)
-    window = Window(tile.sample, tile.channel, top, left, tile.mask)
+    norm = neighbours.norm_at(x, tile.channel, tile.mask)
+    window = Window(tile.sample, tile.channel, top, left, tile.mask, norm)
     taps = tl.cast(windows.down.taps, tiling.INDEX_DTYPE) * windows.across.taps
-    return peak_and_total(x_ptr, window, taps, windows.across.taps, windows.temperature, tiling)
+    sums = window_sums(x, window, taps, windows.across.taps, windows.temperature, tiling)
+    return sums[0], sums[1]
 
 
 @triton.jit
 def smooth_max_pool_forward(
-    result_ptr: tl.tensor, x_ptr: tl.tensor, windows: Windows, tiling: Tiling
+    result_ptr: tl.tensor, x: Source, windows: Windows, tiling: Tiling
 ) -> None:
     tile = elementwise_tile(windows.tiling)
-    peak, total = _peak_and_total(x_ptr, tile, windows, tiling)
+    peak, total = _peak_and_total(x, tile, windows, tiling)
     value = peak if windows.HARD_MAX else smooth_max(peak, total, windows.temperature)
     feature_map.store(result_ptr, value, tile, windows.tiling)
 
 
 @triton.jit
 def smooth_max_pool_normalise(
-    room: tl.tuple, x_ptr: tl.tensor, dy_ptr: tl.tensor, windows: Windows, tiling: Tiling
+    room: tl.tuple, x: Source, dy_ptr: tl.tensor, windows: Windows, tiling: Tiling
 ) -> None:
     peak_ptr, weight_ptr = room
     tile = elementwise_tile(windows.tiling)
-    peak, total = _peak_and_total(x_ptr, tile, windows, tiling)
+    peak, total = _peak_and_total(x, tile, windows, tiling)
     weight = feature_map.load_dy(dy_ptr, tile, windows.tiling) / total
     feature_map.store(weight_ptr, weight, tile, windows.tiling)
     feature_map.store(peak_ptr, peak, tile, windows.tiling)
@@ -78,18 +81,18 @@ def smooth_max_pool_normalise(
 
 @triton.jit
 def smooth_max_pool_backward(
-    dx_ptr: tl.tensor, x_ptr: tl.tensor, room: tl.tuple, windows: Windows, tiling: Tiling
+    dx_ptr: tl.tensor, x: Source, room: tl.tuple, windows: Windows, tiling: Tiling
 ) -> None:
     peak_ptr, weight_ptr = room
     down, across, tile = windows.down, windows.across, elementwise_tile(tiling)
     height, width, count = windows.tiling.height, windows.tiling.width, windows.tiling.positions
-    x = feature_map.load(x_ptr, tile, tiling)
+    value = feature_map.load(x.pointer, tile, tiling)
     row, column = divide(tile.position, tiling.width, tiling.width_magic)
     row, column = row + down.padding, column + across.padding
     last_p = tl.minimum(divide(row, down.stride, down.stride_magic)[0], height - 1)
     last_q = tl.minimum(divide(column, across.stride, across.stride_magic)[0], width - 1)
     start = tile.sample * channel_count(tiling) * count
-    dx = tl.zeros_like(x)
+    dx = tl.zeros_like(value)
     for up in range(down.overlap):
         p = last_p - up
         in_rows = tile.mask & (p >= 0) & (row - p * down.stride < down.size)
@@ -98,7 +101,7 @@ def smooth_max_pool_backward(
             covers = in_rows & (q >= 0) & (column - q * across.stride < across.size)
             offset = element_offset(tile.channel, p * width + q, count, tiling)
             term = softmax_term(
-                x, load_wide(peak_ptr + start + offset, covers), windows.temperature
+                value, load_wide(peak_ptr + start + offset, covers), windows.temperature
             )
             dx += tl.where(covers, term * load_wide(weight_ptr + start + offset, covers), 0.0)
     feature_map.store(dx_ptr, dx, tile, tiling)
@@ -115,9 +118,12 @@ def _launch(context: Context, kernel: object, over_x: bool, **arguments: object)
     tiling, pooled = elementwise(context, 1), elementwise(context, 1, counts)
     tiles = tiling if over_x else pooled
     tiling = tiling._replace(ROWS=tiles.ROWS, COLUMNS=tiles.COLUMNS, DY_IS_STRIDED=False)
+    tiling = tiling if over_x else tiling._replace(PLANES=1)
     windows = Windows(axes[0], axes[1], temperature(op.tau), pooled, context.call.hard_max)
     programs = context.batch * tiles.programs
-    return context.launch(kernel, programs, windows=windows, tiling=tiling, **arguments)
+    return context.launch(
+        kernel, programs, x=neighbours.source(context), windows=windows, tiling=tiling, **arguments
+    )
 
 
 def forward(context: Context) -> list[Independent]:
