@@ -7,13 +7,16 @@ BIN := $(VENV)/bin
 SOURCES := pyproject.toml setup.py CMakeLists.txt $(shell find csrc -type f)
 SANITIZED := build/sanitized
 
-.PHONY: run test gradcheck lint bench test-targets test-oldest test-sanitized test-install
+.PHONY: run test gradcheck lint bench test-large test-targets test-oldest test-sanitized test-install
 
 run: $(VENV)/.installed
 	$(BIN)/python -m chanattn_kernels
 
 test: $(VENV)/.tools
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not targets"
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m "not large and not targets"
+
+test-large: $(VENV)/.tools
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup -m large
 
 test-targets: $(VENV)/.tools
 	$(BIN)/python -m pytest -q -n 2 -m targets

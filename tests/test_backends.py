@@ -70,6 +70,7 @@ def test_importing_loads_nothing_heavy():
     assert not loaded & {"triton", "torch._dynamo", "timm", "torchvision", "transformers", "monai"}
 
 
+@pytest.mark.targets
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="there is one build")
 @pytest.mark.parametrize(("capability", "build"), [("default", "_baseline"), ("avx2", "_avx2")])
 def test_older_instruction_sets(capability, build):
@@ -80,6 +81,7 @@ def test_older_instruction_sets(capability, build):
         sys.exit(pytest.main(sys.argv[2:]))
     """
     files = [f"tests/test_{name}.py" for name in ("pooling", "properties", "accuracy")]
+    files.append("tests/neighbours/test_values.py")
     options = ["-qx", "-p", "no:cacheprovider", "-k", "not triton and not reference", *files]
     done = run_python("-c", script, build, *options, ATEN_CPU_CAPABILITY=capability)
     assert " passed" in done.stdout

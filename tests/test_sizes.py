@@ -23,15 +23,21 @@ def _no_cached_gpu_memory():
     torch.cuda.empty_cache()
 
 
+@pytest.mark.large
+@over(MAIN_CASES)
+def test_many_samples(kernels, case):
+    assert_accurate(case, case.inputs((65536, 8, 1, 1), device=kernels))
+
+
+@pytest.mark.large
 @over(MAIN_CASES)
 @over_layouts
-@pytest.mark.parametrize(
-    "shape", [(65536, 8, 1, 1), (32, 2048, 2, 2), (3, 1009, 2, 3), (2, 3840, 2, 2)], ids=str
-)
-def test_many_samples_or_channels(kernels, case, layout, shape):
+@pytest.mark.parametrize("shape", [(32, 2048, 2, 2), (3, 1009, 2, 3), (2, 3840, 2, 2)], ids=str)
+def test_many_channels(kernels, case, layout, shape):
     assert_accurate(case, case.inputs(shape, device=kernels, layout=layout))
 
 
+@pytest.mark.large
 @one_at_a_time
 @pytest.mark.usefixtures("_no_cached_gpu_memory")
 @over({name: CASES[name] for name in ("gsaca", "clocal", "fca", "pool-moments")})
@@ -117,6 +123,7 @@ def spare_bytes(device):
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") - 5e9
 
 
+@pytest.mark.large
 @one_at_a_time
 @pytest.mark.usefixtures("_no_cached_gpu_memory")
 @over({name: CASES[name] for name in ("meca-eval", "window")})
