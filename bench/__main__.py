@@ -12,11 +12,11 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from chanattn_kernels.selfcheck import machine
+from chanattn_kernels.selfcheck import machine, timing
 
-from . import counts, deployment, models, overheads, plots, report, results, sweep
+from . import counts, deployment, modelled, models, overheads, plots, report, results, sweep
 from .sets import SETS
-from .subjects import SUBJECTS
+from .subjects import NEIGHBOURS, SUBJECTS
 from .trial import Contest, Trial, warm_compile_cache
 
 
@@ -38,6 +38,8 @@ def main() -> None:
         rows = sweep.measure(device, options.seconds)
     elif options.command == "counts":
         settings, rows = {"simulated GPU": counts.GPU}, counts.measure()
+    elif options.command == "modelled":
+        settings, rows = {"simulated GPU": options.gpu}, modelled.measure(options.gpu, options.only)
     elif options.command == "deployment":
         rows = deployment.measure(device)
     else:
@@ -53,6 +55,7 @@ def _run_set(options: argparse.Namespace) -> Iterator[results.Row]:
     ]
     _compile_ahead([trial for trial in trials if trial.all_baselines], options.device, options.jobs)
     trials.sort(key=lambda trial: trial.max_autotune)  # Tuning is slow, and time may be limited.
+    timing.keep_freed_memory()
     end = time.monotonic() + options.seconds
     for trial in tqdm(trials, desc="timing"):
         yield Contest(trial, options.device).run()
@@ -106,6 +109,12 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("deployment", parents=[timed], help="ONNX Runtime, and with no kernels")
     counted = commands.add_parser("counts", parents=[written], help="simulated instruction counts")
     counted.set_defaults(device=torch.device("cpu"))  # The simulator takes CPU tensors.
+    model = commands.add_parser("modelled", parents=[written], help="on a simulated GPU")
+    model.set_defaults(device=torch.device("cpu"))
+    model.add_argument("--gpu", default="a5000", help="one of ptxsim.GPUS")
+    model.add_argument(
+        "--only", nargs="+", choices=SUBJECTS, default=list(NEIGHBOURS)[:3], metavar="SUBJECT"
+    )
     commands.add_parser("sweep", parents=[limited], help="the Triton launch variants, on a GPU")
     shown = commands.add_parser("report", help="print a result file's tables")
     shown.add_argument("file", type=Path)

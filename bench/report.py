@@ -43,8 +43,8 @@ def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
 def summary(rows: list[Row]) -> str:
     """For each subject, the geometric mean of each speed-up, and its worst against any PyTorch."""
     columns = {name: of for name, of in COLUMNS.items() if any(map(of, rows))}
-    if "compiled" not in columns:
-        del columns["best PyTorch"]  # It would repeat the eager column.
+    if not {"eager", "compiled"} <= columns.keys():
+        del columns["best PyTorch"]  # It would repeat the other column.
     lines = []
     for subject in dict.fromkeys(row["subject"] for row in rows):
         mine = [row for row in rows if row["subject"] == subject]

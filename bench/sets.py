@@ -5,7 +5,7 @@ import random
 import torch
 
 from . import cases
-from .subjects import MAIN, OTHERS, SUBJECTS
+from .subjects import MAIN, NEIGHBOURS, OTHERS, SUBJECTS
 from .trial import Trial
 
 MOST_ELEMENTS = 16 << 20
@@ -24,6 +24,16 @@ def headline(seed: int, device: torch.device) -> list[Trial]:
 def inference(seed: int, device: torch.device) -> list[Trial]:
     """The headline set, forward only."""
     return [trial._replace(mode="infer") for trial in headline(seed, device)]
+
+
+def neighbours(seed: int, device: torch.device) -> list[Trial]:
+    """Blocks with their norm, activation and shortcut on the fixed headline cases, in training."""
+    return [Trial(name, case, "train", True) for case in cases.HEADLINE for name in NEIGHBOURS]
+
+
+def neighbours_inference(seed: int, device: torch.device) -> list[Trial]:
+    """The same with running statistics, forward only."""
+    return [trial._replace(mode="infer") for trial in neighbours(seed, device)]
 
 
 def others(seed: int, device: torch.device) -> list[Trial]:
@@ -58,4 +68,7 @@ def wide(seed: int, device: torch.device) -> list[Trial]:
     return trials
 
 
-SETS = {build.__name__: build for build in (headline, inference, others, b0, wide)}
+SETS = {
+    build.__name__.replace("_", "-"): build
+    for build in (headline, inference, neighbours, neighbours_inference, others, b0, wide)
+}

@@ -112,6 +112,43 @@ def _global_pool(_: Shape) -> nn.Module:
     )
 
 
+def _with_norm(shape: Shape, block: nn.Module | None = None) -> nn.Module:
+    return nn.ModuleDict({"norm": nn.BatchNorm2d(shape.channels), "block": block or nn.Identity()})
+
+
+def _plain_norm_silu(m: nn.ModuleDict, x: Tensor) -> Tensor:
+    return F.silu(m["norm"](x), inplace=not m.training)  # In training, autograd would copy.
+
+
+def _norm_act(shape: Shape) -> nn.Module:
+    return Function(
+        lambda m, x: functional.norm_act(x, m.norm, "silu"), _plain_norm_silu, _with_norm(shape)
+    )
+
+
+def _after_norm_silu(name: str) -> Callable[[Shape], nn.Module]:
+    def build(shape: Shape) -> nn.Module:
+        block = MAIN[name].build(shape)
+        plain = baselines.plain_form(block)
+        return Function(
+            lambda m, x: m.block(x, norm=m.norm, pre_act="silu"),
+            lambda m, x: plain(_plain_norm_silu(m, x)),
+            _with_norm(shape, block),
+        )
+
+    return build
+
+
+def _residual(shape: Shape) -> nn.Module:
+    block = MAIN["SE"].build(shape)
+    plain = baselines.plain_form(block)
+    return Function(
+        lambda m, x, shortcut: m.block(x, norm=m.norm, shortcut=shortcut, post_act="relu"),
+        lambda m, x, shortcut: plain(m.norm(x)).add_(shortcut).relu_(),
+        _with_norm(shape, block),
+    )
+
+
 MAIN = {
     "GSACA": Subject(lambda s: ck.GSACA(s.channels)),
     "MECA": Subject(lambda s: _mixed(ck.MECA, s)),
@@ -136,4 +173,11 @@ OTHERS = {
     "smooth_max_pool2d": Subject(_smooth_max, passes=(1, 2)),
     "global_pool": Subject(_global_pool, passes=(1, 1)),
 }
-SUBJECTS = MAIN | OTHERS
+NEIGHBOURS = {
+    "norm, SiLU, SE": Subject(_after_norm_silu("SE"), passes=(0, 0)),
+    "norm, SE, add, ReLU": Subject(_residual, "xx", (0, 0)),
+    "norm, SiLU": Subject(_norm_act, passes=(0, 0)),
+    "norm, SiLU, GSACA": Subject(_after_norm_silu("GSACA"), passes=(0, 0)),
+    "norm, SiLU, MECA": Subject(_after_norm_silu("MECA"), passes=(0, 0)),
+}
+SUBJECTS = MAIN | OTHERS | NEIGHBOURS

@@ -78,7 +78,13 @@ class Contest:
         function, weights = accuracy.as_function(
             self.module.train(was_training and not self.has_norm)
         )
-        errors = accuracy.find_errors(function, function, [*few, *weights])
+        grad = None
+        if self.trial.subject in subjects.NEIGHBOURS:
+            # Among so many elements, rounding would decide a few maxima and corners of the ReLU.
+            few = [t.detach().bfloat16().to(t.dtype).requires_grad_(self.trains) for t in few]
+            y = function(*few, *weights).detach()
+            grad = torch.randn_like(y) * (y.abs() > 1e-3)
+        errors = accuracy.find_errors(function, function, [*few, *weights], grad)
         self.module.eval()
         with torch.no_grad(), self._autocast():
             ours = self.module(*few).float()

@@ -27,6 +27,7 @@ def main() -> int:
     for name, value in machine.describe(device).items():
         print(f"{name}: {value}")
     torch.manual_seed(0)
+    timing.keep_freed_memory()
     failures = _print_checks(device) + _print_timings(device)
     return 1 if failures else 0
 

@@ -1,5 +1,8 @@
 """Times contenders in turns, so that a machine's changing speed falls on all of them alike."""
 
+import ctypes
+import platform
+import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
 
@@ -20,13 +23,18 @@ def training_step(
     return lambda: torch.autograd.grad(function(*inputs), wanted, grad)
 
 
+def keep_freed_memory() -> None:
+    """For the rest of the process, with glibc. Otherwise page faults hit contenders by chance."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, trim_threshold, most_mappings = ctypes.CDLL(None).mallopt, -1, -4
+        mallopt(trim_threshold, -1)
+        mallopt(most_mappings, 0)
+
+
 def time_in_turns(
     steps: Mapping[str, Step], device: torch.device, rounds: int = 7, turn_seconds: float = 0.003
 ) -> dict[str, float]:
-    """Each step's seconds per call in its best round, by the wall clock.
-
-    Whether a large tensor lands on fresh pages is chance, and would decide a median.
-    """
+    """Each step's median seconds per call, by the wall clock."""
 
     def seconds_per_call(step: Step, calls: int) -> float:
         _finish(device)
@@ -46,7 +54,7 @@ def time_in_turns(
             if calls[name] > 1:
                 step()  # A short step would otherwise pay for the caches that the last one took.
             times[name].append(seconds_per_call(step, calls[name]))
-    return {name: min(found) for name, found in times.items()}
+    return {name: statistics.median(found) for name, found in times.items()}
 
 
 def _finish(device: torch.device) -> None:
