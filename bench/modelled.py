@@ -37,8 +37,8 @@ def measure(gpu: str, subjects: Sequence[str]) -> Iterator[Row]:
         torch.compiler.reset()
         with ptxsim.simulate(gpu, checks_races=False) as records, inductor.gpu_code() as compile:
             contest.functions["compiled"] = compile(contest.functions.pop("eager"))
-            steps = contest.steps()
             with ck.use_backend("triton"):
+                steps = contest.steps()
                 ours = launches_of(steps["ours"], records)
             theirs = launches_of(steps["compiled"], records)
         # PyTorch itself adds 1 to each norm's count of batches.

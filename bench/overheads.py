@@ -5,13 +5,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from typing import Any
 
 import torch
 
 import chanattn_kernels as ck
-from chanattn_kernels.selfcheck import baselines, timing
+from chanattn_kernels.selfcheck import timing
 
+from . import subjects
+from .cases import Shape
 from .results import Row
 
 _FIRST_USE = """
@@ -35,29 +36,28 @@ def measure(device: torch.device) -> Iterator[Row]:
         ("import, after torch", "first GSACA step, cold cache"), printed.split(), strict=True
     ):
         yield {"what": what, "ours, µs": round(1e6 * float(seconds), -2)}
-    for block in (ck.GSACA, ck.MECA):
-        yield _python_time(block(64))
+    shape = Shape("tiny", 64, 4, 4, 8)
+    for name in ("GSACA", "MECA", *list(subjects.NEIGHBOURS)[:3]):
+        yield _python_time(name, subjects.SUBJECTS[name].build(shape))
 
 
-def _python_time(module: torch.nn.Module) -> Row:
+def _python_time(subject: str, module: torch.nn.Module) -> Row:
     """Forward plus backward through the Triton back end with no launch, on a tiny CPU input."""
     import ptxsim  # It needs Triton, which the other benchmarks do not.
 
-    x = torch.randn(2, 64, 4, 4, requires_grad=True)
-    weights, grad = list(module.parameters()), torch.randn_like(x)
-    forms: dict[str, Any] = {
-        "ours": module,
-        "eager": baselines.plain_form(module),
-        "one operator": lambda x: x * 2,
-    }
+    inputs = [
+        torch.randn(2, 64, 4, 4, requires_grad=True) for _ in subjects.SUBJECTS[subject].takes
+    ]
+    weights, grad = list(module.parameters()), torch.randn_like(inputs[0])
     steps = {
-        name: timing.training_step(form, [x], [] if name == "one operator" else weights, grad)
-        for name, form in forms.items()
+        "ours": timing.training_step(module, inputs, weights, grad),
+        "eager": timing.training_step(subjects.plain_form(module), inputs, weights, grad),
+        "one operator": timing.training_step(lambda x: x * 2, inputs[:1], [], grad),
     }
     with ck.use_backend("triton"), ptxsim.skip_launches():
-        seconds = timing.time_in_turns(steps, x.device, rounds=31)
+        seconds = timing.time_in_turns(steps, grad.device, rounds=31)
     return {
-        "what": f"{type(module).__name__} step with Triton's launches stubbed out",
+        "what": f"{subject}: a step with Triton's launches stubbed out",
         **{f"{name}, µs": round(1e6 * value) for name, value in seconds.items()},
         "share of eager": round(seconds["ours"] / seconds["eager"], 2),
     }
