@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch import nn
 from tqdm import tqdm
 
 import chanattn_kernels as ck
@@ -41,17 +40,14 @@ def measure(gpu: str, subjects: Sequence[str]) -> Iterator[Row]:
                 steps = contest.steps()
                 ours = launches_of(steps["ours"], records)
             theirs = launches_of(steps["compiled"], records)
-        # PyTorch itself adds 1 to each norm's count of batches.
-        counters = sum(isinstance(layer, nn.BatchNorm2d) for layer in contest.module.modules())
-        extra = counters * inductor.LIBRARY_CALL_MICROSECONDS
         yield {
             "subject": trial.subject,
             "mode": "train, modelled",
             "case": trial.case.label,
             "bytes": contest.inputs[0][0].nbytes,
-            "launches": {"ours": len(ours) + counters, "compiled": len(theirs)},
+            "launches": {"ours": len(ours), "compiled": len(theirs)},
             "microseconds": {
-                "ours": round(sum(launch.microseconds for launch in ours) + extra, 1),
+                "ours": round(sum(launch.microseconds for launch in ours), 1),
                 "compiled": round(sum(launch.microseconds for launch in theirs), 1),
             },
         }

@@ -59,9 +59,9 @@ def describe(op: Op, backend: str, inputs: Inputs) -> Call:
         return Spec(shape, layout.dense_strides(shape, channels_last and len(shape) > 3), dtype)
 
     specs: dict[str, Spec] = {}
-    for name, role, form, *_ in stages.given_inputs(op, inputs):
-        if role is Role.NOISE:
-            specs[name] = dense(stages.shape_of(form, sizes), torch.float32)
+    for name, role, form, *_, dtype in stages.given_inputs(op, inputs):
+        if dtype:
+            specs[name] = dense(stages.shape_of(form, sizes), dtype)
         else:
             specs[name] = specs["x"] if name == "shortcut" else _as_read(role, inputs[name], sums)
 

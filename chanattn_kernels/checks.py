@@ -123,11 +123,12 @@ def module_input(x: Tensor, channels: int, planar: bool = False) -> None:
         )
 
 
-def tensor(name: str, value: object) -> None:
+def tensor(name: str, value: object, dtype: torch.dtype | None = None) -> None:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a Tensor; got {type(value).__name__}")
-    if value.dtype not in DTYPES:
-        raise TypeError(f"{name} must be float16, bfloat16, float32 or float64; got {value.dtype}")
+    if value.dtype not in ((dtype,) if dtype else DTYPES):
+        needed = dtype or "float16, bfloat16, float32 or float64"
+        raise TypeError(f"{name} must be {needed}; got {value.dtype}")
     if value.layout != torch.strided or value.is_nested:
         kind = "a nested tensor" if value.is_nested else value.layout
         raise TypeError(f"{name} must be an ordinary strided tensor; got {kind}")
@@ -152,7 +153,7 @@ def call(op: Op, inputs: Inputs) -> dict[str, int]:
     ]
     lead_name = described[0].name
     for each in described:
-        tensor(each.name, inputs.get(each.name))
+        tensor(each.name, inputs.get(each.name), each.dtype)
         device, needed = inputs[each.name].device, inputs[lead_name].device
         if device != needed:
             raise ValueError(

@@ -4,7 +4,7 @@ An ordinary call with shapes that were seen before costs one dictionary look-up:
 choice of back end are part of its plan.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import torch
 from torch import Tensor
@@ -16,12 +16,15 @@ from .backends.planning import Plan
 from .backends.reference import pipeline
 from .ops import SCALE, Inputs, Op, leading_input
 
+# Tensors by their names in `stages`. None stands for an optional one that is left out.
+Given = Mapping[str, Tensor | None]
 
-def run(op: Op, **given: Tensor | None) -> Tensor:
-    """The result of `op`, with autograd. The inputs have their names in `stages`."""
-    inputs = {name: tensor for name, tensor in given.items() if tensor is not None}
+
+def run(op: Op, given: Given) -> Tensor:
+    """The result of `op`, with autograd."""
+    inputs = _present(given)
     route = _find_route(op, inputs)
-    if op.training:
+    if op.training and (op.dropout or op.fusion == "random"):
         _draw_noise(op, inputs)
     if isinstance(route, Plan):
         return functions.fused(route, *[inputs[name] for name in route.names])
@@ -30,16 +33,16 @@ def run(op: Op, **given: Tensor | None) -> Tensor:
     return tracing.apply("fused", route, op, inputs)[0]
 
 
-def check(op: Op, **given: Tensor | None) -> None:
+def check(op: Op, given: Given) -> None:
     """Raises what `run` would, at the cost of a look-up for shapes that were seen before."""
-    _find_route(op, {name: tensor for name, tensor in given.items() if tensor is not None})
+    _find_route(op, _present(given))
 
 
 def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Tensor:
     """`x · excite(squeeze(x))`, with the squeeze and the scale linked so that dx takes one pass."""
     route = _find_route(squeeze, {"x": x})
     if route == "reference" or not (x.requires_grad and torch.is_grad_enabled()):
-        return run(SCALE, x=x, gate=excite(run(squeeze, x=x)))
+        return run(SCALE, {"x": x, "gate": excite(run(squeeze, {"x": x}))})
     if isinstance(route, Plan):
         z, *placeholders = functions.LinkedSqueeze.apply(route, x)
     else:
@@ -51,6 +54,10 @@ def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Te
     if route == "reference":
         return pipeline.evaluate(SCALE, inputs)
     return tracing.apply("scale", route, SCALE, inputs, placeholders)[0]
+
+
+def _present(given: Given) -> Inputs:
+    return {name: tensor for name, tensor in given.items() if tensor is not None}
 
 
 def _find_route(op: Op, inputs: Inputs) -> Plan | str:
@@ -86,7 +93,6 @@ def _backend(op: Op, inputs: Inputs) -> str:
 
 def _draw_noise(op: Op, inputs: Inputs) -> None:
     """Adds the uniform numbers behind the dropout or the random branch, for any back end."""
-    if op.has_dropout or op.fusion == "random":
-        lead = leading_input(inputs)
-        shape = (lead.shape[0], lead.shape[1]) if op.has_dropout else (1,)
-        inputs["noise"] = torch.rand(shape, dtype=torch.float32, device=lead.device)
+    lead = leading_input(inputs)
+    shape = lead.shape[:2] if op.dropout else (1,)
+    inputs["noise"] = torch.rand(shape, dtype=torch.float32, device=lead.device)

@@ -52,7 +52,7 @@ def global_hierarchical_pool(
     A window with maximum m has the value `m + τ·ln Σ exp((x − m)/τ)`, so tied maxima share its
     gradient equally. τ lies in [1e-30, 1e30].
     """
-    return run(Op("ghp", tau=tau, training=training), x=x)
+    return run(Op("ghp", tau=tau, training=training), {"x": x})
 
 
 def global_pool(
@@ -64,7 +64,7 @@ def global_pool(
     (N, C). "avg_max" and "moments" (mean and unbiased variance) give (N, 2, C).
     """
     checks.choice("pool", pool, ALL_POOLS)
-    return run(Op(pool, tau=tau, training=training, grid=grid), x=x)
+    return run(Op(pool, tau=tau, training=training, grid=grid), {"x": x})
 
 
 def smooth_max_pool2d(
@@ -78,7 +78,7 @@ def smooth_max_pool2d(
 ) -> Tensor:
     """Like `max_pool2d`, with `m + τ·ln Σ exp((x − m)/τ)` for each window. Windows may overlap."""
     window = checks.window(kernel_size, stride, padding)
-    return run(Op("window", tau=tau, training=training, window=window), x=x)
+    return run(Op("window", tau=tau, training=training, window=window), {"x": x})
 
 
 def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
@@ -86,7 +86,7 @@ def grouped_linear(z: Tensor, weight: Tensor, shuffle: bool = False) -> Tensor:
 
     With `shuffle`, the result's channel `g·out + j` moves to `j·G + g`.
     """
-    return run(Op(excite="grouped", shuffle=shuffle), z=z, weight=weight)
+    return run(Op(excite="grouped", shuffle=shuffle), {"z": z, "weight": weight})
 
 
 def gsamlp(
@@ -104,7 +104,7 @@ def gsamlp(
     logits = grouped(shuffle(z·(1 − g) + grouped(z, theta)·g), w)
     """
     op = Op(excite="gsamlp", training=training, dropout=dropout)
-    return run(op, z=z, theta=theta, omega=omega, w=w)
+    return run(op, {"z": z, "theta": theta, "omega": omega, "w": w})
 
 
 def mixed_encoding(
@@ -128,7 +128,7 @@ def mixed_encoding(
     """
     name, blend = checks.fusion(fusion)
     op = mixed_op("", False, DEFAULT_TAU, name, training)
-    return run(op, z=z, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
+    return run(op, {"z": z, "w1": w1, "w2": w2, "w3": w3, "theta": theta, "fusion": blend})
 
 
 def mixed_encoding_scale(
@@ -145,12 +145,12 @@ def mixed_encoding_scale(
     """`x · mixed_encoding(z)`, for a z of shape (N, C) that you pooled yourself."""
     name, blend = checks.fusion(fusion)
     op = mixed_op("", True, DEFAULT_TAU, name, training)
-    return run(op, x=x, z=z, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
+    return run(op, {"x": x, "z": z, "w1": w1, "w2": w2, "w3": w3, "theta": theta, "fusion": blend})
 
 
 def channel_scale(x: Tensor, gate: Tensor) -> Tensor:
     """`x · gate`, for a gate of shape (N, C) or (N, C, 1, 1)."""
-    return run(SCALE, x=x, gate=gate)
+    return run(SCALE, {"x": x, "gate": gate})
 
 
 def gsaca(
@@ -167,7 +167,7 @@ def gsaca(
 ) -> Tensor:
     """`x · sigmoid(gsamlp(pool(x)))`. `pool` is "ghp", "avg" or "max"."""
     op = Op(checks.block_pool(pool), "gsamlp", True, tau, training, dropout)
-    return run_block(op, neighbours, x=x, theta=theta, omega=omega, w=w)
+    return run_block(op, neighbours, {"x": x, "theta": theta, "omega": omega, "w": w})
 
 
 def meca(
@@ -186,7 +186,9 @@ def meca(
     """`x · mixed_encoding(pool(x))`. `pool` is "ghp", "avg" or "max"."""
     name, blend = checks.fusion(fusion)
     op = mixed_op(checks.block_pool(pool), True, tau, name, training)
-    return run_block(op, neighbours, x=x, w1=w1, w2=w2, w3=w3, theta=theta, fusion=blend)
+    return run_block(
+        op, neighbours, {"x": x, "w1": w1, "w2": w2, "w3": w3, "theta": theta, "fusion": blend}
+    )
 
 
 def clocal(
@@ -202,7 +204,9 @@ def clocal(
     h[f, c] = mix[f, 0]·mean[c] + mix[f, 1]·max[c] + mix_bias[f]     (0 outside the channels)
     y = x · sigmoid(bias + Σ taps[f, t]·h[f, c + t − ⌊(k − 1)/2⌋])
     """
-    return run_block(_CLOCAL, neighbours, x=x, mix=mix, mix_bias=mix_bias, taps=taps, bias=bias)
+    return run_block(
+        _CLOCAL, neighbours, {"x": x, "mix": mix, "mix_bias": mix_bias, "taps": taps, "bias": bias}
+    )
 
 
 def squeeze_excite(
@@ -226,7 +230,7 @@ def squeeze_excite(
     "hardsigmoid".
     """
     op = Op(checks.block_pool(pool), "se", True, tau, training, act=act, gate=gate)
-    return run_block(op, neighbours, x=x, w1=w1, b1=b1, w2=w2, b2=b2)
+    return run_block(op, neighbours, {"x": x, "w1": w1, "b1": b1, "w2": w2, "b2": b2})
 
 
 def eca(
@@ -241,7 +245,7 @@ def eca(
 ) -> Tensor:
     """`x · gate(filter(pool(x)))`: a zero-padded filter, (k,) or (1, 1, k), along the channels."""
     op = Op(checks.block_pool(pool), "eca", True, tau, training, gate=gate)
-    return run_block(op, neighbours, x=x, weight=weight)
+    return run_block(op, neighbours, {"x": x, "weight": weight})
 
 
 def fca(
@@ -251,7 +255,7 @@ def fca(
 
     x is first average-pooled to `grid` × `grid` cells, with `grid` from 7 to 1,024.
     """
-    return run_block(Op("dct", "se", True, grid=grid), neighbours, x=x, w1=w1, w2=w2)
+    return run_block(Op("dct", "se", True, grid=grid), neighbours, {"x": x, "w1": w1, "w2": w2})
 
 
 def channel_attention(
@@ -271,7 +275,7 @@ def channel_attention(
     checks.choice("pool", pool, ALL_POOLS)
     squeeze = Op(pool, tau=tau, training=training, grid=grid, keeps_precision=True)
     if neighbours:
-        check(squeeze, x=x)
+        check(squeeze, {"x": x})
     return run_beside(lambda a: run_around(squeeze, a, excite), x, **neighbours)
 
 

@@ -26,14 +26,14 @@ class Neighbours(TypedDict, total=False):
     post_act: str | None
 
 
-def run_block(op: Op, neighbours: Neighbours, **inputs: Any) -> Tensor:
+def run_block(op: Op, neighbours: Neighbours, inputs: dict[str, Any]) -> Tensor:
     """One op where the kernels have it, else `norm_act` on each side of the block's own."""
     if not neighbours:
-        return dispatch.run(op, **inputs)
+        return dispatch.run(op, inputs)
     if op.pool in _FUSED_POOLS:
         return run_fused(op, inputs, **neighbours)
-    dispatch.check(op, **inputs)
-    return run_beside(lambda a: dispatch.run(op, **{**inputs, "x": a}), inputs["x"], **neighbours)
+    dispatch.check(op, inputs)
+    return run_beside(lambda a: dispatch.run(op, {**inputs, "x": a}), inputs["x"], **neighbours)
 
 
 def run_beside(
@@ -50,7 +50,7 @@ def run_beside(
     has_tail = shortcut is not None or branch_scale is not None or post_act is not None
     if has_tail:  # Before the norm changes its statistics.
         op = NORM_ACT._replace(post_act=checks.post_act(post_act))
-        dispatch.check(op, x=x, shortcut=shortcut, branch_scale=branch_scale)
+        dispatch.check(op, {"x": x, "shortcut": shortcut, "branch_scale": branch_scale})
     if norm is not None or pre_act is not None:
         x = run_fused(NORM_ACT, {"x": x}, norm=norm, pre_act=pre_act)
     y = block(x)
@@ -71,31 +71,26 @@ def run_fused(
     branch_scale: Tensor | None = None,
     post_act: str | None = None,
 ) -> Tensor:
-    """`op` is `NORM_ACT`, or a block with mean or hierarchical pooling."""
+    """`op` is `NORM_ACT`, or a block with mean or hierarchical pooling. It adds to `inputs`."""
     x = inputs["x"]
     if isinstance(branch_scale, Tensor) and branch_scale.requires_grad:
         branch_scale = branch_scale.detach()
-    inputs = {**inputs, "branch_scale": branch_scale, "shortcut": shortcut}
+    inputs["branch_scale"], inputs["shortcut"] = branch_scale, shortcut
     activations = checks.pre_act(pre_act), checks.post_act(post_act)
     batch_norm = None if norm is None else norms.read(norm, x)
     if batch_norm:
-        op = op.between(*activations, batch_norm.mode, batch_norm.eps, batch_norm.momentum)
+        op = op.between(*activations, *batch_norm.options)
         inputs.update(batch_norm.inputs)
     else:
         op = op.between(*activations)
         if norm is not None:
             if not callable(norm):
                 raise TypeError(f"norm must be a module or None; got {type(norm).__name__}")
-            dispatch.check(op, **inputs)  # Before the norm changes its statistics.
+            dispatch.check(op, inputs)  # Before the norm changes its statistics.
             inputs["x"] = x = norm(x)
-    y = _run_in_one_dtype(op, inputs) if _dtypes_differ(x, shortcut) else dispatch.run(op, **inputs)
-    if batch_norm:
-        batch_norm.finish()
-    return y
-
-
-def _dtypes_differ(x: object, shortcut: object) -> bool:
-    return isinstance(shortcut, Tensor) and isinstance(x, Tensor) and shortcut.dtype != x.dtype
+    if isinstance(shortcut, Tensor) and isinstance(x, Tensor) and shortcut.dtype != x.dtype:
+        return _run_in_one_dtype(op, inputs)
+    return dispatch.run(op, inputs)
 
 
 def _run_in_one_dtype(op: Op, inputs: dict[str, Any]) -> Tensor:
@@ -104,6 +99,6 @@ def _run_in_one_dtype(op: Op, inputs: dict[str, Any]) -> Tensor:
     checks.tensor("x", x)
     checks.tensor("shortcut", shortcut)
     dtype = torch.promote_types(x.dtype, shortcut.dtype)
-    return dispatch.run(op, **{**inputs, "x": x.to(dtype), "shortcut": shortcut.to(dtype)}).to(
+    return dispatch.run(op, {**inputs, "x": x.to(dtype), "shortcut": shortcut.to(dtype)}).to(
         x.dtype
     )

@@ -6,33 +6,16 @@ import torch
 from torch import Tensor, nn
 
 from . import checks, interception, module_private, recomputation, torch_private
-from .ops import accumulation_dtype
 
 _RANKS = {nn.BatchNorm1d: (2, 3), nn.BatchNorm2d: (4,), nn.BatchNorm3d: (5,)}
 _FROZEN = ("torchvision.ops.misc", "FrozenBatchNorm2d")  # By name, so that it is not imported.
 
 
 class BatchNorm(NamedTuple):
-    """What one call of a norm does. `mode`, `eps` and `momentum` are as in `Op`."""
+    """What one call of a norm does."""
 
-    mode: str
-    eps: float
-    momentum: float
+    options: tuple[str, float, float, bool]  # The fields of `Op` from `norm` on.
     inputs: dict[str, Tensor | None]
-    tracked: Any = None  # The module, if the call updates its running statistics.
-
-    def finish(self) -> None:
-        """What is left to do once the op has run."""
-        norm = self.tracked
-        if norm is None:
-            return
-        count = module_private.buffer(norm, "num_batches_tracked").add_(1)
-        if norm.momentum is None:
-            # The mean over all batches. Its factor stays a tensor, so the host need not wait.
-            for name in ("running_mean", "running_var"):
-                running, batch = getattr(norm, name), self.inputs[f"norm_{name}"]
-                assert batch is not None
-                running.copy_(running.to(batch.dtype).lerp(batch, 1 / count.to(batch.dtype)))
 
 
 def read(norm: Any, x: Tensor) -> BatchNorm | None:
@@ -64,22 +47,16 @@ def _read(norm: Any, x: Tensor) -> BatchNorm | None:
     variance = module_private.buffer(norm, "running_var")
     if (mean is None) != (variance is None) or not norm.eps > 0:
         return None
-    mode, momentum, tracked = "running", 0.0, None
-    if type(norm) in _RANKS and (norm.training or mean is None):
-        if x.numel() == x.shape[1]:
-            return None
-        mode = "batch"
-        if not (norm.training and norm.track_running_stats):
-            mean = variance = None
-        elif mean is None or module_private.buffer(norm, "num_batches_tracked") is None:
-            return None
-        elif norm.momentum is None:  # The op gives this batch's statistics to `finish`.
-            mean, variance = (
-                torch.zeros_like(t, dtype=accumulation_dtype(t.dtype)) for t in (mean, variance)
-            )
-            momentum, tracked = 1.0, norm
-        else:
-            momentum, tracked = float(norm.momentum), norm
+    inputs = {"norm_weight": weight, "norm_bias": bias}
     statistics = {"norm_running_mean": mean, "norm_running_var": variance}
-    inputs = {"norm_weight": weight, "norm_bias": bias, **statistics}
-    return BatchNorm(mode, float(norm.eps), momentum, inputs, tracked)
+    if type(norm) not in _RANKS or not (norm.training or mean is None):
+        return BatchNorm(("running", float(norm.eps), 0.0, False), {**inputs, **statistics})
+    if x.numel() == x.shape[1]:
+        return None
+    if not (norm.training and norm.track_running_stats):
+        return BatchNorm(("batch", float(norm.eps), 0.0, False), inputs)
+    batches = module_private.buffer(norm, "num_batches_tracked")
+    if mean is None or batches is None or batches.dtype != torch.int64:
+        return None
+    options = "batch", float(norm.eps), float(norm.momentum or 0), norm.momentum is None
+    return BatchNorm(options, {**inputs, **statistics, "norm_batches": batches})

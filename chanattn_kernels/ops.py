@@ -1,7 +1,7 @@
 """The options of a fused call. `stages` describes its tensors."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -31,8 +31,8 @@ class Op(NamedTuple):
     With no pool, z is an input, and with no excitation either, the gate is. With no scale, the
     result is the vector. The pool "window" (Eq. 3) stands alone and gives a smaller feature map.
 
-    The last five fields are the neighbours of a block with mean or hierarchical pooling. With no
-    stage at all, they are the whole op.
+    The fields from `pre_act` on are the neighbours of a block with mean or hierarchical pooling.
+    With no stage at all, they are the whole op.
     """
 
     pool: str = ""
@@ -54,12 +54,11 @@ class Op(NamedTuple):
     norm: str = ""  # The statistics that it uses: "batch" or "running".
     eps: float = 0.0
     momentum: float = 0.0
+    is_cumulative: bool = False  # The momentum is 1 over the count of batches.
 
-    def between(
-        self, pre_act: str, post_act: str, norm: str = "", eps: float = 0.0, momentum: float = 0.0
-    ) -> "Op":
-        """This op with neighbours, several times as fast as `_replace`."""
-        return Op(*self[:-5], pre_act, post_act, norm, eps, momentum)  # type: ignore[arg-type]
+    def between(self, *neighbours: Any) -> "Op":
+        """This op with its fields from `pre_act` on, several times as fast as `_replace`."""
+        return Op(*self[:_FIRST_NEIGHBOUR], *neighbours)
 
     @property
     def gives_feature_map(self) -> bool:
@@ -71,6 +70,7 @@ class Op(NamedTuple):
         return self.training and self.dropout > 0
 
 
+_FIRST_NEIGHBOUR = Op._fields.index("pre_act")
 SCALE = Op(scale=True)
 NORM_ACT = Op()
 

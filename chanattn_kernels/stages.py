@@ -22,7 +22,7 @@ class Role(enum.Enum):
     FEATURE_MAP = "feature map"  # (N, C, ...), dense in either layout.
     VECTOR = "vector"  # One row for each sample.
     WEIGHT = "weight"
-    NOISE = "noise"  # Uniform fp32 numbers that the library draws. They take no gradient.
+    NOISE = "noise"  # Uniform numbers that the library draws. They take no gradient.
     CONSTANT = "constant"  # Takes no gradient.
     UPDATED = "updated"  # Running statistics, which the forward changes in place.
 
@@ -35,6 +35,7 @@ class Input(NamedTuple):
     extra_ones: str = ""  # Where sizes of 1 may be added, "before" or "after", as convolutions do.
     when: Callable[[Op], bool] = lambda op: True
     is_kept: bool = True  # Whether the backward gets it too.
+    dtype: torch.dtype | None = None  # Where it is not any of the four float types.
 
 
 class Saved(NamedTuple):
@@ -103,7 +104,7 @@ EXCITATIONS = {
             _weight("theta", _GROUPED),
             _weight("omega", _GROUPED),
             _weight("w", _GROUPED),
-            Input("noise", Role.NOISE, "N, C", when=lambda op: op.has_dropout),
+            Input("noise", Role.NOISE, "N, C", when=lambda op: op.has_dropout, dtype=torch.float32),
         ),
         (
             Saved("u", "N, C"),
@@ -119,7 +120,9 @@ EXCITATIONS = {
             _weight("w3", "C, R"),
             _weight("theta", _GROUPED),
             Input("fusion", Role.WEIGHT, extra_ones="after", when=_has_blend_input),
-            Input("noise", Role.NOISE, "1", when=lambda op: op.fusion == "random"),
+            Input(
+                "noise", Role.NOISE, "1", when=lambda op: op.fusion == "random", dtype=torch.float32
+            ),
         ),
         (
             Saved("w1_product", "N, R"),
@@ -171,6 +174,8 @@ NEIGHBOURS = Stage(
         Input("branch_scale", Role.CONSTANT, "N", optional=True, extra_ones="after"),
         Input("shortcut", Role.FEATURE_MAP, optional=True, is_kept=False),
         *_statistics(Role.UPDATED, "batch"),
+        # It comes with those two, and grows by 1 before they are updated.
+        Input("norm_batches", Role.UPDATED, optional=True, is_kept=False, dtype=torch.int64),
     ),
     tuple(
         Saved(name, "C", lambda op, _: bool(op.norm))

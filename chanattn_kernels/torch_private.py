@@ -2,7 +2,7 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import torch
@@ -54,6 +54,18 @@ def holds_its_values(tensor: Tensor) -> bool:
         and tensor.layout is torch.strided
         and not (tensor.is_neg() or tensor._is_zerotensor())
     )
+
+
+def matcher(tensors: Sequence[Tensor]) -> Callable[..., bool]:
+    """A test, in one C call, that distinct tensors are like these in all but their storage.
+
+    It compares types, shapes, strides, dtypes, devices and view bits.
+    """
+    shapes, strides = [list(t.shape) for t in tensors], [list(t.stride()) for t in tensors]
+    guards: Any = torch._C._dynamo.guards
+    return guards.TensorGuards(
+        *tensors, dynamic_dims_sizes=shapes, dynamic_dims_strides=strides
+    ).check
 
 
 def teach_flop_counters(operator: object, formula: Callable[..., int]) -> None:

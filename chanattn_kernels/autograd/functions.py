@@ -37,9 +37,11 @@ class Fused(Function):
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-        plan, tensors, needs = ctx.plan, ctx.saved_tensors, ctx.needs_input_grad[1:]
+        plan, needs = ctx.plan, ctx.needs_input_grad[1:]
         kept = plan.kept
-        found = gradients(plan, tensors[:kept], tensors[kept:], grad, needs[:kept])
+        found = gradients(plan, ctx.saved_tensors, grad, needs[:kept])
+        if kept == len(needs) == len(found):
+            return None, *found
         # Of the inputs that are not kept, only the shortcut takes a gradient.
         dshortcut = found[-1] if plan.op.post_act else grad
         return None, *found[:kept], *[dshortcut if need else None for need in needs[kept:]]
@@ -59,11 +61,10 @@ class LinkedSqueeze(Function):
     @staticmethod
     def backward(ctx: Any, *grads: Tensor | None) -> tuple[None, Tensor | None]:
         dz, dy, gate = grads
-        x, *saved = ctx.saved_tensors
         scaled = None if dy is None or gate is None else (dy, gate)  # None: the loss ignores y.
         if dz is None:  # The gate ignores z.
             return None, scaled_gradient(scaled) if scaled else None
-        return None, gradients(ctx.plan, (x,), saved, dz, (True,), scaled)[0]
+        return None, gradients(ctx.plan, ctx.saved_tensors, dz, (True,), scaled)[0]
 
 
 class LinkedScale(Function):
@@ -81,7 +82,7 @@ class LinkedScale(Function):
         x, gate = ctx.saved_tensors
         dgate = None
         if ctx.needs_input_grad[2]:
-            dgate = gradients(ctx.plan, (x, gate), (), dy, (False, True))[1]
+            dgate = gradients(ctx.plan, (x, gate), dy, (False, True))[1]
         return None, None, dgate, dy, gate.reshape(dy.shape[:2]).to(accumulation_dtype(dy.dtype))
 
 

@@ -17,8 +17,7 @@ AnyPlan = Plan | OperatorPlan
 
 def gradients(
     plan: AnyPlan,
-    inputs: Tensors,
-    saved: Tensors,
+    tensors: Tensors,
     grad: Tensor,
     needs: Sequence[bool],
     scaled: Scaled | None = None,
@@ -31,8 +30,8 @@ def gradients(
         or _is_unreadable(grad, plan)
         or (scaled and _is_unreadable(scaled[0], plan))
     ):
-        return _reference_gradients(plan, inputs, saved, grad, needs, scaled)
-    return plan.backward(inputs, saved, grad, needs, scaled)
+        return _reference_gradients(plan, tensors, grad, needs, scaled)
+    return plan.backward(tensors, grad, needs, scaled)
 
 
 def scaled_gradient(scaled: Scaled) -> Tensor:
@@ -48,18 +47,17 @@ def _is_unreadable(grad: Tensor, plan: AnyPlan) -> bool:
 
 def _reference_gradients(
     plan: AnyPlan,
-    inputs: Tensors,
-    saved: Tensors,
+    tensors: Tensors,
     grad: Tensor,
     needs: Sequence[bool],
     scaled: Scaled | None,
 ) -> Gradients:
     create_graph, op = torch.is_grad_enabled(), plan.op
     if op.post_act:  # The shortcut is gone, but the result shows where the ReLU was open.
-        grad = torch.where(saved[-1] <= 0, 0.0, grad)
+        grad = torch.where(tensors[-1] <= 0, 0.0, grad)
     with torch.enable_grad():
         # Aliases give partial derivatives even where one input was computed from another.
-        aliases = [tensor.view_as(tensor) for tensor in inputs]
+        aliases = [tensor.view_as(tensor) for tensor in tensors[: plan.kept]]
         result = pipeline.evaluate(
             op._replace(post_act=""), dict(zip(plan.names, aliases, strict=False))
         )

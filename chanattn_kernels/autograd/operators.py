@@ -40,18 +40,15 @@ class OperatorPlan(Signature):
         return result, saved
 
     def backward(
-        self,
-        inputs: Tensors,
-        saved: Tensors,
-        grad: Tensor,
-        needs: Sequence[bool],
-        scaled: Scaled | None = None,
+        self, tensors: Tensors, grad: Tensor, needs: Sequence[bool], scaled: Scaled | None = None
     ) -> Gradients:
         operator = torch.ops.chanattn_kernels.backward
         torch_private.teach_flop_counters(operator, _backward_flops)
-        tensors = _detached(inputs), _detached(saved), grad.detach()
+        inputs, saved = _detached(tensors[: self.kept]), _detached(tensors[self.kept :])
         settings = self._settings(self.names[: self.kept])
-        found = operator(settings, *tensors, list(needs), _detached(scaled or ()))
+        found = operator(
+            settings, inputs, saved, grad.detach(), list(needs), _detached(scaled or ())
+        )
         return [found.pop(0) if need else None for need in needs] + found
 
     def _settings(self, names: Sequence[str]) -> str:
@@ -76,7 +73,7 @@ def _backward(
     settings: str, inputs: Tensors, saved: Tensors, grad: Tensor, needs: list[bool], scaled: Tensors
 ) -> list[Tensor]:
     pair = (scaled[0], scaled[1]) if scaled else None
-    found = _plan(settings, inputs).backward(inputs, saved, grad, needs, pair)
+    found = _plan(settings, inputs).backward([*inputs, *saved], grad, needs, pair)
     return [gradient for gradient in found if gradient is not None]
 
 

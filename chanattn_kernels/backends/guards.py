@@ -4,7 +4,8 @@ What the forward saw says nothing about the backward's tensors: saved-tensor hoo
 `module.half()` can all put others in their place.
 """
 
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -13,6 +14,8 @@ from torch import Tensor
 from .. import layout, torch_private
 from ..call import Spec
 from ..layout import Strides
+
+_MOST_MATCHERS = 8  # They also tell apart autocast, inference mode and `requires_grad`.
 
 
 class Guard:
@@ -77,6 +80,32 @@ class StridedGuard(Guard):
             if strides := layout.flat_strides(tensor.shape, tensor.stride()):
                 return tensor, strides
         return self(tensor), self.strides
+
+
+class Memo:
+    """Remembers lists of tensors that their guards let through, since that test is far quicker."""
+
+    __slots__ = ("extents", "matchers")
+
+    def __init__(self, guards: Sequence[Guard]) -> None:
+        self.extents = [(guard.last_offset + 1, guard.dtype.itemsize) for guard in guards]
+        self.matchers: list[Callable[..., bool]] = []
+
+    def knows(self, tensors: Sequence[Any]) -> bool:
+        for matches in self.matchers:
+            if matches(*tensors):
+                for tensor, (length, itemsize) in zip(tensors, self.extents):  # noqa: B905
+                    end = (tensor.storage_offset() + length) * itemsize
+                    if end > tensor.untyped_storage().nbytes():
+                        return False
+                return True
+        return False
+
+    def note(self, given: Sequence[Tensor], readable: Sequence[Tensor]) -> None:
+        if len(self.matchers) < _MOST_MATCHERS and all(map(operator.is_, given, readable)):
+            matches = torch_private.matcher(given)
+            if matches(*given):
+                self.matchers.append(matches)
 
 
 def _last_offset(shape: Sequence[int], strides: Sequence[int]) -> int:

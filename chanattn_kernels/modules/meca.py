@@ -68,16 +68,8 @@ class MixedEncoding(Block):
         elif self.fusion != "adaptive":
             raise ValueError(f"fusion must stay 'adaptive' beside alpha; got {self.fusion!r}")
         op = mixed_op(pool, bool(pool), tau, self.fusion, self.training)
-        return run_block(
-            op,
-            neighbours,
-            **source,
-            w1=self.w1,
-            w2=self.w2,
-            w3=self.w3,
-            theta=self.theta,
-            fusion=self.alpha,
-        )
+        weights = {"w1": self.w1, "w2": self.w2, "w3": self.w3, "theta": self.theta}
+        return run_block(op, neighbours, {**source, **weights, "fusion": self.alpha})
 
 
 class MECA(MixedEncoding):

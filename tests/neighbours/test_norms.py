@@ -203,7 +203,7 @@ def test_a_second_derivative_updates_the_statistics_once(kernels, kind):
 
 
 def test_stochastic_depth_as_a_branch_scale(kernels):
-    layer, (x, shortcut) = fp64_layer("resnet", kernels)
+    layer, (x, shortcut) = layer_and_inputs("resnet", kernels, (16, 16, 7, 9))
     depth, twin = StochasticDepth(0.5, "row"), copy.deepcopy(layer)
     torch.manual_seed(1)
     expected = depth(twin.block(twin.norm(x))) + shortcut

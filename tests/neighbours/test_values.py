@@ -88,10 +88,10 @@ def test_work_shared_between_cpu_threads(kind, layout, shape):
 @pytest.mark.parametrize("act", PRE_ACTIVATIONS)
 def test_each_activation(kernels, act):
     layer, (x,) = layer_and_inputs(("none", {"pre_act": act, "norm": None}), kernels)
-    corners = torch.tensor([0, 3, -3, 6, 20, -20, 90, -90, 1e30, -1e30], device=kernels)
-    assert_layer_accurate(layer, [3 * x])
-    for corner in corners:
-        assert_layer_accurate(layer, [(0 * x + corner) if corner.abs() < 20 else x + corner])
+    for corner in (0, 3, -3, 6):
+        assert_layer_accurate(layer, [0 * x + corner])
+    for centre in (0, 20, -20, 100, -60, -120, 1e30, -1e30):
+        assert_layer_accurate(layer, [2 * x + centre])
 
 
 @pytest.mark.parametrize("kind", ["mbconv", "gsaca", "ghp-linear", "soft"])
@@ -159,7 +159,7 @@ def test_views_of_the_upstream_gradient(kernels, kind, layout, view):
 @over_layers(LAYERS)
 @over_modes
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
-def test_a_pixel_that_is_not_finite_spoils_what_it_does_in_the_reference(
+def test_a_pixel_that_is_not_finite_spoils_only_what_it_must(
     kernels, kind, training, value
 ):
     layer, inputs = layer_and_inputs(kind, kernels)

@@ -16,7 +16,9 @@ def evaluate(op: Op, inputs: Inputs) -> Tensor:
     """The result of `op`, from differentiable standard operators."""
     lead = leading_input(inputs)
     dtype = accumulation_dtype(lead.dtype)
-    widened = {name: t if name == "noise" else t.to(dtype) for name, t in inputs.items()}
+    widened = {
+        name: t if name in ("noise", "norm_batches") else t.to(dtype) for name, t in inputs.items()
+    }
     with without_autocast(lead):
         result = _between_neighbours(op, widened)
     for name in ("norm_running_mean", "norm_running_var") if op.norm == "batch" else ():
@@ -43,7 +45,9 @@ def _between_neighbours(op: Op, t: Inputs) -> Tensor:
     if op.norm:
         statistics = t.get("norm_running_mean"), t.get("norm_running_var")
         affine = t.get("norm_weight"), t.get("norm_bias")
-        t["x"] = F.batch_norm(t["x"], *statistics, *affine, op.norm == "batch", op.momentum, op.eps)
+        batches = t["norm_batches"].add_(1) if "norm_batches" in t else 0
+        momentum = 1 / float(batches) if op.is_cumulative else op.momentum
+        t["x"] = F.batch_norm(t["x"], *statistics, *affine, op.norm == "batch", momentum, op.eps)
     if op.pre_act:
         t["x"] = excitations.NONLINEARITIES[op.pre_act](t["x"])
     y = _stages(op, t) if op.pool or op.excite or op.scale else t["x"]

@@ -3,8 +3,9 @@
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import accumulate
-from operator import itemgetter
+from operator import itemgetter, or_
 from typing import Any, NamedTuple, final
 
 import torch
@@ -117,7 +118,7 @@ class Launcher:
 
     def _run_on(self, device: int, tensors: Sequence[Any]) -> None:
         bases = [tensors[index].data_ptr() for index in self.used]
-        alignments = tuple([base & 15 for base in bases])
+        alignments = tuple([base & 15 for base in bases]) if reduce(or_, bases) & 15 else ()
         prepared = self.prepared.get(alignments) or self._prepare(alignments, tensors)
         values = [bases[index] + start for index, start in prepared.addresses] + prepared.constants
         for pick in prepared.pickers:

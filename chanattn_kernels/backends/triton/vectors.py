@@ -15,7 +15,7 @@ from .context import Context
 from .launcher import Buffer, Independent, Launch
 from .rules import THREADS
 
-_LONG_SUM = 128
+_LONG_SUM = 64
 _DOT_DEPTH = tl.constexpr(32)
 _LOADS_AT_ONCE = tl.constexpr(4)
 
@@ -150,7 +150,7 @@ def matmul_with(context: Context, weight: str, transposed: bool = False) -> Matm
     groups, outputs, inputs = shape if is_grouped else (1, *shape[:2])
     if transposed:
         outputs, inputs = inputs, outputs
-    tile = (4, 4, 2 * _LONG_SUM) if inputs >= max(_LONG_SUM, 2 * outputs) else (16, 32, 16)
+    tile = (4, 4, 256) if inputs >= max(_LONG_SUM, 2 * outputs) else (16, 32, 16)
     multiple = 16 if inputs % 16 == 0 else 1
     return Matmul(
         context.batch, groups, outputs, inputs, context.sum_dtype, *tile, multiple, transposed

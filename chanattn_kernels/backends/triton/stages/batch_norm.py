@@ -41,11 +41,13 @@ class Module(NamedTuple):
     bias: Any
     running_mean: Any
     running_var: Any
+    batches: Any
     eps: int  # These two are `float_bits`.
     momentum: int
     HAS_WEIGHT: bool
     HAS_BIAS: bool
     UPDATES: bool
+    IS_CUMULATIVE: bool
 
 
 @triton.jit
@@ -75,6 +77,13 @@ def _count_and_deviation(
     deviation = load_wide(planes.mean + offset, mask) - rough
     deviation += load_wide(planes.remainder + offset, mask)
     return load_wide(planes.positions + offset, mask), tl.where(mask, deviation, 0.0)
+
+
+@triton.jit
+def batch_norm_count(norm_batches_ptr: tl.tensor, first_program: tl.tensor) -> None:
+    batches = tl.load(norm_batches_ptr)
+    tl.debug_barrier()  # Every thread has read the old value.
+    tl.store(norm_batches_ptr, batches + 1)
 
 
 @triton.jit
@@ -128,6 +137,8 @@ def batch_norm_forward(
         tl.store(norm_inverse_std_ptr + channel, inverse_std, live)
     if module.UPDATES:
         new = from_bits(module.momentum, DTYPE)
+        if module.IS_CUMULATIVE:
+            new = 1.0 / tl.load(module.batches).to(DTYPE)
         running_mean = (1.0 - new) * running_mean + new * (rough + remainder)
         running_var = (1.0 - new) * running_var + new * (spread / (count - 1.0))
         tl.debug_barrier()  # Every thread has read the old values.
@@ -214,10 +225,10 @@ def forward(context: Context, z: Buffer | None) -> tuple[list[Independent], Redu
     if z and uses_batch and op.pool == "avg" and not op.pre_act:
         partial, combine = split_sum(context, z, splits)
         squeeze = Reduction(None, combine, partial)
-    names = ("weight", "bias", "running_mean", "running_var")
-    weight, bias, mean, variance = (context.input(f"norm_{name}") for name in names)
+    names = ("weight", "bias", "running_mean", "running_var", "batches")
+    weight, bias, mean, variance, batches = (context.input(f"norm_{name}") for name in names)
     numbers = float_bits(op.eps), float_bits(op.momentum)
-    flags = bool(weight), bool(bias), uses_batch and bool(mean)
+    flags = bool(weight), bool(bias), bool(batches), op.is_cumulative
     launch = _launch(
         context,
         batch_norm_forward,
@@ -226,11 +237,11 @@ def forward(context: Context, z: Buffer | None) -> tuple[list[Independent], Redu
         norm_shift_ptr=context.intermediate("norm_shift", context.channels),
         z_ptr=(squeeze.readable if squeeze else Vector(None)).pointer,
         planes=planes,
-        module=Module(weight, bias, mean, variance, *numbers, *flags),
+        module=Module(weight, bias, mean, variance, batches, *numbers, *flags),
         USES_BATCH=uses_batch,
         GIVES_Z=bool(squeeze),
     )
-    return [[reduce], [launch]], squeeze
+    return [[reduce, batches and context.launch(batch_norm_count, 1)], [launch]], squeeze
 
 
 def needs_backward(context: Context) -> bool:

@@ -59,8 +59,10 @@ def _finish(
 
 
 @triton.jit
-def moments_forward(results: Results, x_ptr: tl.tensor, tiling: Tiling) -> None:
-    block = channel_block(tl.program_id(0), tiling)
+def moments_forward(
+    results: Results, x_ptr: tl.tensor, tiling: Tiling, first_program: tl.tensor
+) -> None:
+    block = channel_block(tl.program_id(0) - first_program, tiling)
     first = feature_map.reduction_tile(block, block.split, tiling)
     x = tl.where(first.inside, feature_map.load(x_ptr, first, tiling), 0.0)
     seen = tl.where(first.inside, 1.0, tl.zeros_like(x))
