@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate
-from operator import itemgetter, or_
-from typing import Any, NamedTuple, final
+from operator import or_
+from typing import Any, final
 
 import torch
 import triton
@@ -78,18 +78,6 @@ def _side_by_side(arguments: tl.tuple, bounds: tl.tuple, KERNELS: tl.constexpr) 
             KERNELS.members[i](*arguments[i])
 
 
-class _Prepared(NamedTuple):
-    """Each launch's arguments are picked from one list, which is built anew for each run.
-
-    It starts with the buffers' addresses and the constants, and each picker appends one tuple.
-    """
-
-    addresses: list[tuple[int, int]]  # For each buffer, its tensor and its offset in bytes.
-    constants: list[Any]
-    pickers: list[Callable[[list[Any]], Any]]
-    launches: list[tuple[int, int, runtime.Loaded]]  # Programs, place of the arguments, kernel.
-
-
 class Launcher:
     """A list of launches, for calls whose tensors come in the order of `names`."""
 
@@ -100,61 +88,53 @@ class Launcher:
     ) -> None:
         self.launches, self.names = launches, list(names)
         self.gpu = device.index if device.type == "cuda" else None
-        self.arguments = [launch.bind(tl.constexpr(0)) for launch in launches]
-        self.leaves = _leaves(tuple(self.arguments))
-        self.buffers = list(dict.fromkeys(leaf for leaf in self.leaves if type(leaf) is Buffer))
-        self.used = sorted({self.names.index(buffer.tensor) for buffer in self.buffers})
-        self.prepared: dict[tuple[int, ...], _Prepared] = {}
+        self.arguments = tuple(launch.bind(tl.constexpr(0)) for launch in launches)
+        self.used = sorted({self.names.index(each.tensor) for each in _buffers_in(self.arguments)})
+        self.prepared: dict[tuple[int, ...], tuple[Callable[..., Any], list[Any]]] = {}
 
     def run(self, tensors: Sequence[Any]) -> None:
         """Launches on the tensors' GPU and its current stream, and does not wait."""
-        device = driver.active.get_current_device()
-        if self.gpu is None or self.gpu == device:
-            self._run_on(device, tensors)
-        else:
+        active = driver.active
+        device = active.get_current_device()
+        if self.gpu is not None and self.gpu != device:
             # Unlike `set_device`, this makes no context on the GPU that it goes back to.
             with torch.cuda.device(self.gpu):
-                self._run_on(self.gpu, tensors)
+                return self.run(tensors)
 
-    def _run_on(self, device: int, tensors: Sequence[Any]) -> None:
-        bases = [tensors[index].data_ptr() for index in self.used]
-        alignments = tuple([base & 15 for base in bases]) if reduce(or_, bases) & 15 else ()
-        prepared = self.prepared.get(alignments) or self._prepare(alignments, tensors)
-        values = [bases[index] + start for index, start in prepared.addresses] + prepared.constants
-        for pick in prepared.pickers:
-            values.append(pick(values))
-        stream = driver.active.get_current_stream(device)
-        if runtime.is_watched():
-            for programs, place, loaded in prepared.launches:
-                loaded.kernel[programs, 1, 1](*values[place], stream=stream)
-        else:
-            for programs, place, (run, function, metadata, _) in prepared.launches:
-                run(programs, 1, 1, stream, function, metadata, None, None, None, *values[place])
+        addresses = [tensors[index].data_ptr() for index in self.used]
+        alignments = tuple([a & 15 for a in addresses]) if reduce(or_, addresses, 0) & 15 else ()
+        fill, kernels = self.prepared.get(alignments) or self._prepare(alignments, tensors)
+        stream, is_watched = active.get_current_stream(device), runtime.is_watched()
+        for arguments, (programs, run, function, metadata, kernel) in zip(
+            fill(*addresses), kernels
+        ):  # noqa: B905
+            if is_watched:
+                kernel[programs, 1, 1](*arguments, stream=stream)
+            else:
+                run(programs, 1, 1, stream, function, metadata, None, None, None, *arguments)
 
-    def _prepare(self, alignments: tuple[int, ...], tensors: Sequence[Any]) -> _Prepared:
+    def _prepare(self, alignments: tuple[int, ...], tensors: Sequence[Any]) -> Any:
+        """A function from the tensors' addresses to each launch's arguments, and the kernels."""
         named = dict(zip(self.names, tensors, strict=False))
-        leaves = [leaf for leaf in self.leaves if not isinstance(leaf, Buffer)]
-        values: list[Any] = [*self.buffers, *leaves]
-        pickers: list[Callable[[list[Any]], Any]] = []
+        constants: dict[str, Any] = {}
 
-        def place(value: Any) -> int:
+        def expression(value: Any) -> str:
             if isinstance(value, Buffer):
-                return self.buffers.index(value)
-            if not _holds_buffers(value):
-                return next(index for index, leaf in enumerate(values) if leaf is value)
-            pickers.append(itemgetter(*map(place, value)))
-            return len(values) + len(pickers) - 1
+                offset = value.start * named[value.tensor].itemsize
+                return f"{value.tensor} + {offset}" if offset else value.tensor
+            if _buffers_in(value):
+                return f"({', '.join(map(expression, value))},)"
+            constants[name := f"constant{len(constants)}"] = value
+            return name
 
+        parameters = ", ".join(self.names[index] for index in self.used)
+        fill = eval(f"lambda {parameters}: {expression(self.arguments)}", constants)
         with self._compiling:
-            launches = [
-                (each.programs, place(bound), runtime.load(each.kernel, _specimen(bound, named)))
-                for each, bound in zip(self.launches, self.arguments, strict=True)
+            kernels = [
+                (launch.programs, *runtime.load(launch.kernel, _specimen(arguments, named)))
+                for launch, arguments in zip(self.launches, self.arguments, strict=True)
             ]
-        addresses = [
-            (self.used.index(self.names.index(b.tensor)), b.start * named[b.tensor].itemsize)
-            for b in self.buffers
-        ]
-        return self.prepared.setdefault(alignments, _Prepared(addresses, leaves, pickers, launches))
+        return self.prepared.setdefault(alignments, (fill, kernels))
 
 
 def _map_members(function: Callable[[Any, str], Any], value: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -169,15 +149,10 @@ def _mark_constants(value: Any, name: str) -> Any:
     return _map_members(_mark_constants, value) if isinstance(value, tuple) else value
 
 
-def _holds_buffers(value: Any) -> bool:
-    return any(map(_holds_buffers, value)) if isinstance(value, tuple) else type(value) is Buffer
-
-
-def _leaves(value: Any) -> list[Any]:
-    """The buffers, and the largest parts that hold none."""
-    if isinstance(value, tuple) and _holds_buffers(value):
-        return [leaf for member in value for leaf in _leaves(member)]
-    return [value]
+def _buffers_in(value: Any) -> list[Buffer]:
+    if isinstance(value, tuple):
+        return [buffer for member in value for buffer in _buffers_in(member)]
+    return [value] if isinstance(value, Buffer) else []
 
 
 def _specimen(value: Any, tensors: dict[str, Tensor]) -> Any:
