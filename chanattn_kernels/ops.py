@@ -58,7 +58,8 @@ class Op(NamedTuple):
 
     def between(self, *neighbours: Any) -> "Op":
         """This op with its fields from `pre_act` on, several times as fast as `_replace`."""
-        return Op(*self[:_FIRST_NEIGHBOUR], *neighbours)
+        block: tuple[Any, ...] = self[:_FIRST_NEIGHBOUR]
+        return Op(*block, *neighbours)
 
     @property
     def gives_feature_map(self) -> bool:

@@ -53,6 +53,14 @@ def test_layers_and_weights_are_found():
     assert bias is None
 
 
+def test_buffers_are_found_wherever_they_are_kept():
+    norm = nn.BatchNorm2d(2)
+    assert module_private.buffer(norm, "running_mean") is norm.running_mean
+    del norm.running_var
+    norm.running_var = torch.ones(2)
+    assert module_private.buffer(norm, "running_var") is norm.running_var
+
+
 def test_a_bare_copy_has_converted_state_and_no_hooks():
     norm = nn.BatchNorm1d(2)
     norm.register_forward_hook(print)

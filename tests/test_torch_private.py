@@ -57,6 +57,21 @@ def test_plain_tensors():
     assert not private.is_plain(torch.ones(1).as_subclass(type("Other", (torch.Tensor,), {})))
 
 
+def test_a_matcher_sees_all_but_the_storage():
+    x = torch.ones(2, 3)
+    matches = private.matcher([x])
+    assert matches(torch.zeros(2, 3))
+    others = [x[:1], x.t().contiguous().t(), x.double(), x.to("meta"), x._neg_view()]
+    assert not any(matches(other) for other in [*others, torch.nn.Parameter(x, False)])
+
+
+def test_running_flop_counters_learn_a_formula():
+    with FlopCounterMode(display=False) as counter:
+        private.teach_flop_counters(torch.ops.aten.sin, lambda x, out_val: 3 * x.numel())
+        torch.ones(5).sin()
+    assert counter.get_total_flops() == 15
+
+
 def test_kinds_of_gradient():
     x, seen = torch.ones(2, requires_grad=True), []
     questions = (

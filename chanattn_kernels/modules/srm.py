@@ -12,7 +12,7 @@ from .base import Block, Device, parameter, takes_neighbours, zeros_
 class SRM(Block):
     """`x · sigmoid(BatchNorm(a·mean + b·√(var + 1e-5)))`, with `a` and `b` of shape (C,).
 
-    The variance is unbiased, and 0 on a 1×1 map. `a` and `b` start at zero.
+    The variance is unbiased, and 0 on a 1×1 feature map. `a` and `b` start at zero.
     """
 
     def __init__(

@@ -49,6 +49,7 @@ CALLED_NORMS = {
     "group": lambda: nn.GroupNorm(4, 16),
     "instance": lambda: trained_norm(16, nn.InstanceNorm2d, track_running_stats=True),
     "with an activation": lambda: trained_norm(16, timm.layers.BatchNormAct2d),
+    "synchronised": lambda: trained_norm(16, nn.SyncBatchNorm),
     "identity": nn.Identity,
 }
 

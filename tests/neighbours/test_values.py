@@ -56,12 +56,11 @@ def test_accuracy(kernels, kind, layout, dtype):
     assert_layer_accurate(*layer_and_inputs(kind, kernels, dtype=dtype, layout=layout))
 
 
-@over_layers(ALL_LAYERS)
+@pytest.mark.parametrize(
+    ("kind", "training"), [(kind, False) for kind in ALL_LAYERS] + [(k, True) for k in MORE_LAYERS]
+)
 @over_layouts
-@over_modes
 def test_accuracy_of_each_combination(kernels, kind, layout, training):
-    if training and kind in LAYERS:
-        pytest.skip("test_accuracy has it")
     layer, inputs = layer_and_inputs(kind, kernels, layout=layout)
     assert_layer_accurate(layer.train(training), inputs)
 
@@ -159,9 +158,7 @@ def test_views_of_the_upstream_gradient(kernels, kind, layout, view):
 @over_layers(LAYERS)
 @over_modes
 @pytest.mark.parametrize("value", [float("nan"), float("inf")])
-def test_a_pixel_that_is_not_finite_spoils_only_what_it_must(
-    kernels, kind, training, value
-):
+def test_a_pixel_that_is_not_finite_spoils_only_what_it_must(kernels, kind, training, value):
     layer, inputs = layer_and_inputs(kind, kernels)
     inputs[0].data[1, 5, 2, 2] = value
     found = outcome(layer.train(training), inputs)

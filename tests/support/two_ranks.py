@@ -11,6 +11,18 @@ from torchvision.ops import SqueezeExcitation
 
 import chanattn_kernels as ck
 from tests.support.cases import MODULES
+from tests.support.layers import ALL_LAYERS, BLOCKS, Layer
+
+
+class Residual(nn.Module):
+    def __init__(self, kind):
+        super().__init__()
+        block, options = ALL_LAYERS[kind]
+        self.conv = nn.Conv2d(16, 16, 1, bias=False)
+        self.layer = Layer(BLOCKS[block](16), nn.BatchNorm2d(16), **options)
+
+    def forward(self, x):
+        return self.layer(self.conv(x), x if self.layer.has_shortcut else None)
 
 
 def train(model, after_backward=lambda: None):
@@ -36,8 +48,9 @@ def main():
         name for name in MODULES if name not in ("GSAMLP", "MixedEncoding") and "Pool" not in name
     ]
     blocks = [nn.Sequential(MODULES[name](16), nn.GroupNorm(1, 16)) for name in names]
+    residuals = [Residual(kind) for kind in ("mbconv", "resnet", "norm_act")]
     model = nn.Sequential(
-        nn.Conv2d(3, 16, 3), *blocks, SqueezeExcitation(16, 4), nn.Conv2d(16, 2, 1)
+        nn.Conv2d(3, 16, 3), *blocks, *residuals, SqueezeExcitation(16, 4), nn.Conv2d(16, 2, 1)
     ).double()
     by_hand, branches = copy.deepcopy(model), []
     ck.accelerate(model)
@@ -57,9 +70,10 @@ def main():
     torch.testing.assert_close(list(replicated.parameters()), list(by_hand.parameters()))
 
     mesh = dist.device_mesh.init_device_mesh("cpu", (2,))
-    for part in (*[block[0] for block in blocks], model[-2].fc1, model):
+    for part in (*[block[0] for block in blocks], *residuals, model[-2].fc1, model):
         fully_shard(part, mesh=mesh)
     train(model)
+    torch.testing.assert_close(list(model.buffers()), list(by_hand.buffers()))
     whole = [weight.full_tensor() for weight in model.parameters()]
     torch.testing.assert_close(whole, list(by_hand.parameters()))
     print(f"rank {dist.get_rank()} agrees", flush=True)

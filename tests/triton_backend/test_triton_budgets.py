@@ -35,6 +35,7 @@ KNOWN_MISSES = {
     ("avg_max", "forward", "nchw", 14): 21,
     ("avg_max", "forward", "nchw", 28): 23,
     ("avg_max", "forward", "nhwc", 7): 21,
+    ("avg_max", "forward", "nhwc", 14): 21,
     ("avg_max", "forward", "nhwc", 28): 28,
 }
 

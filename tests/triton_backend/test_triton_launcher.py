@@ -134,13 +134,14 @@ def test_old_gpus(hip, capability, dtype, reason, monkeypatch):
 def test_triton_that_cannot_build_its_launcher(setting, reason):
     """In a new process, since the answer is remembered."""
     script = f"""if True:
-        import contextlib, torch, ptxsim
+        import contextlib, os, torch, ptxsim
         from unittest import mock
         from triton.runtime import driver
         from chanattn_kernels.backends.triton import obstacle
+        os.environ.pop("CC", None)
         torch.cuda.get_device_capability = lambda *_: (8, 6)
         with contextlib.ExitStack() as stack:
             {setting}
             print(obstacle(torch.device("cuda", 0), torch.float32))
     """
-    assert reason in run_python("-c", script, PATH="", CC="").stdout
+    assert reason in run_python("-c", script, PATH="").stdout

@@ -105,9 +105,8 @@ class Launcher:
         alignments = tuple([a & 15 for a in addresses]) if reduce(or_, addresses, 0) & 15 else ()
         fill, kernels = self.prepared.get(alignments) or self._prepare(alignments, tensors)
         stream, is_watched = active.get_current_stream(device), runtime.is_watched()
-        for arguments, (programs, run, function, metadata, kernel) in zip(
-            fill(*addresses), kernels
-        ):  # noqa: B905
+        launches = zip(fill(*addresses), kernels)  # noqa: B905 (the keyword costs host time)
+        for arguments, (programs, run, function, metadata, kernel) in launches:
             if is_watched:
                 kernel[programs, 1, 1](*arguments, stream=stream)
             else:

@@ -32,7 +32,7 @@ class Batch(NamedTuple):
     splits: int
     channels: int
     positions: int
-    count: int  # M, as `float_bits`.
+    per_channel: int  # M, as `float_bits`.
     SUM_DTYPE: tl.dtype
 
 
@@ -110,7 +110,7 @@ def batch_norm_forward(
         running_mean = load_wide(module.running_mean + channel, live)
         running_var = load_wide(module.running_var + channel, live)
     if USES_BATCH:
-        count = from_bits(batch.count, DTYPE)
+        count = from_bits(batch.per_channel, DTYPE)
         total = tl.zeros((_ROWS, _COLUMNS), DTYPE)
         for first in range(0, batch.rows, _ROWS):
             positions, plane_mean = _count_and_deviation(planes, first, 0.0, batch)
@@ -204,7 +204,7 @@ def batch_norm_backward(
     if NEEDS_DBIAS:
         tl.store(dnorm_bias_ptr + channel, dbias, live)
     if NEEDS_BATCH_TERMS:
-        each = scale / from_bits(batch.count, batch.SUM_DTYPE)
+        each = scale / from_bits(batch.per_channel, batch.SUM_DTYPE)
         slope = each * dweight * inverse_std
         tl.store(dx_slope_ptr + channel, slope, live)
         tl.store(dx_offset_ptr + channel, tl.fma(-mean, slope, each * dbias), live)

@@ -133,6 +133,7 @@ def channel_scale_backward(
 
 def gate_of(context: Context) -> Gate:
     op, branch_scale = context.op, context.input("branch_scale")
+    gate: Buffer | None
     if op.excite:
         gate = context.intermediate("gate", context.batch * context.channels)
     else:

@@ -246,7 +246,10 @@ def window_grid(context: Context) -> WindowGrid:
 
 def forward(context: Context, z: Buffer) -> Reduction:
     grid, vector, per_lane = window_grid(context), vector_width(context), 1
+    share_sums = Vector(context.saved("share_sums"))
     if context.call.channels_last:
+        if share_sums.pointer:  # Each tap then takes three registers, and more lanes would spill.
+            vector = min(vector, 4)
         tiling = reduction(context, vector, grid.down * grid.across, max(vector, 2), 4 * vector)
     elif vector == widest_vector(context) and context.call.hard_max:
         per_lane = 3 if grid.across in (1, 2, 3, 6) else 5  # Whichever leaves fewer lanes idle.
@@ -254,7 +257,6 @@ def forward(context: Context, z: Buffer) -> Reduction:
     else:
         tiling = reduction(context, 1, grid.down * grid.across, 4, 8)
     partial, combine = split_sum(context, z, tiling.splits)
-    share_sums = Vector(context.saved("share_sums"))
     if share_sums.pointer:
         share_sums, more = split_sum(context, share_sums.pointer, tiling.splits, rows=2)
         combine += more

@@ -154,8 +154,14 @@ def forward(context: Context, z: Buffer) -> Reduction:
             context.launch_tiles(moments_forward, tiling, results=results), [], Vector(z)
         )
     launch, partial, splits = partial_moments(context)
-    arguments = {"results": results, "partial": partial, "positions": tiling.positions}
-    combine = combine_launch(context, moments_combine_splits, splits=splits, **arguments)
+    combine = combine_launch(
+        context,
+        moments_combine_splits,
+        splits=splits,
+        results=results,
+        partial=partial,
+        positions=tiling.positions,
+    )
     return Reduction(launch, combine, Vector(z))
 
 
