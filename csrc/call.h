@@ -14,12 +14,15 @@ namespace chanattn {
 
 NAMED_ENUM(Pool, none, avg, max, ghp, avg_max, moments, energy, dct, window)
 NAMED_ENUM(Excite, none, grouped, gsamlp, mixed, se, eca, clocal)
-NAMED_ENUM(Nonlinearity, relu, silu, gelu, hardswish, leaky_relu, sigmoid, hardsigmoid)
+NAMED_ENUM(Nonlinearity, none, relu, relu6, silu, gelu, hardswish, leaky_relu, sigmoid, hardsigmoid)
+NAMED_ENUM(Norm, none, batch, running)
 NAMED_ENUM(Fusion, fixed, random, mul, tensor, adaptive)
 NAMED_ENUM(Input, x, z, gate, weight, theta, omega, w, w1, w2, w3, b1, b2, mix, mix_bias, taps,
-           bias, fusion, noise)
+           bias, fusion, noise, norm_weight, norm_bias, norm_running_mean, norm_running_var,
+           branch_scale, shortcut)
 NAMED_ENUM(Saved, z, gate, gate_derivative, peak, mean, u, v, u_derivative, v_derivative, g_logit,
-           shuffled_blend, w1_product, w2_product, hidden, hidden_logit, filters)
+           shuffled_blend, w1_product, w2_product, hidden, hidden_logit, filters, norm_scale,
+           norm_shift, norm_mean, norm_inverse_std)
 
 // One value for each member of an enum.
 template <class Name, class Value>
@@ -78,6 +81,11 @@ struct Call {
   Window down, across;
   const void *dct_rows, *dct_columns;  // (16, H) and (16, W), in the accumulation dtype.
 
+  bool has_neighbours;
+  Norm norm;
+  double eps, momentum;
+  Nonlinearity pre_act, post_act;
+
   Dtype dtype, result_dtype;
   ByName<Input, Dtype> input_dtypes;
   ByName<Saved, Region> regions;
@@ -95,6 +103,16 @@ struct Arguments {
   const void* dy = nullptr;  // That of a feature map result, or of the scale after a lone pool.
   Strides dy_strides{};
   void* outer_gate = nullptr;  // That scale's gate.
+  void* dsum = nullptr;        // With a post_act: dy times its derivative, found from `result`.
 };
+
+template <class A>
+DtypePointer<A> input_of(const Call& call, const Arguments& arguments, Input name) {
+  return {arguments.inputs[name], call.input_dtypes[name]};
+}
+template <class A>
+DtypePointer<A> gradient_of(const Call& call, const Arguments& arguments, Input name) {
+  return {arguments.gradients[name], call.input_dtypes[name]};
+}
 
 }  // namespace chanattn

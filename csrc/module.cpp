@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "neighbour_pipeline.h"
 #include "passes/smooth_max_pool.h"
 #include "pipeline.h"
 
@@ -52,6 +53,11 @@ void read_op(py::handle op, Call& call) {
   call.tau = op.attr("tau").cast<double>();
   call.dropout = op.attr("dropout").cast<double>();
   call.blend = op.attr("blend").cast<double>();
+  call.norm = parse<Norm>(op.attr("norm"));
+  call.eps = op.attr("eps").cast<double>();
+  call.momentum = op.attr("momentum").cast<double>();
+  call.pre_act = parse<Nonlinearity>(op.attr("pre_act"));
+  call.post_act = parse<Nonlinearity>(op.attr("post_act"));
   if (call.pool != Pool::window) return;
   const auto window = op.attr("window").cast<std::array<Index, 6>>();
   call.down = {window[0], window[2], window[4]};
@@ -85,6 +91,11 @@ class Kernels {
       call_.shape.height = plane[0];
       call_.shape.width = plane[1];
     }
+    const bool has_stages = call_.pool != Pool::none || call_.excite != Excite::none || call_.scale;
+    call_.has_neighbours = !has_stages || call_.norm != Norm::none ||
+                           call_.pre_act != Nonlinearity::none ||
+                           call_.post_act != Nonlinearity::none || inputs.contains("shortcut") ||
+                           inputs.contains("branch_scale");
     call_.shape.channels_last = py::bool_(described.attr("channels_last"));
     call_.hard_max = py::bool_(described.attr("hard_max"));
     call_.dtype = parse_dtype(described.attr("dtype"));
@@ -109,19 +120,23 @@ class Kernels {
 
   void backward(int threads, const py::sequence& inputs, py::handle saved,
                 const py::sequence& gradients, py::handle dvector, py::handle dy,
-                std::optional<std::array<Index, 3>> dy_strides, py::handle outer_gate) const {
+                std::optional<std::array<Index, 3>> dy_strides, py::handle outer_gate,
+                py::handle result, py::handle dsum) const {
     Arguments arguments{true, threads, by_name(inputs), by_name(gradients), address(saved)};
     arguments.dvector = address(dvector);
     arguments.dy = address(dy);
     if (dy_strides) arguments.dy_strides = {(*dy_strides)[0], (*dy_strides)[1], (*dy_strides)[2]};
     arguments.outer_gate = address(outer_gate);
+    arguments.result = address(result);
+    arguments.dsum = address(dsum);
     run(arguments);
   }
 
  private:
+  // A backward gets only the first inputs, which are kept.
   ByName<Input, void*> by_name(const py::sequence& tensors) const {
     ByName<Input, void*> addresses;
-    for (std::size_t i = 0; i < input_order_.size(); ++i) {
+    for (std::size_t i = 0, count = std::min(input_order_.size(), tensors.size()); i < count; ++i) {
       addresses[input_order_[i]] = address(tensors[i]);
     }
     return addresses;
@@ -141,8 +156,9 @@ class Kernels {
   template <class T>
   void run_typed(const Arguments& arguments) const {
     const auto run = [&](auto&& op) { arguments.is_backward ? op.backward() : op.forward(); };
-    call_.pool == Pool::window ? run(SmoothMaxPool<T>(call_, arguments))
-                               : run(Pipeline<T>(call_, arguments));
+    if (call_.pool == Pool::window) return run(SmoothMaxPool<T>(call_, arguments));
+    if (call_.has_neighbours) return run(NeighbourPipeline<T>(call_, arguments));
+    run(Pipeline<T>(call_, arguments));
   }
 
   Call call_{};

@@ -1,31 +1,12 @@
 // Squeeze, excite and scale, a few samples at a time, so that the second visit comes from cache.
 #pragma once
 
-#include "excite/clocal.h"
-#include "excite/grouped_matmul_shuffle.h"
-#include "excite/gsamlp.h"
-#include "excite/mixed_encoding.h"
-#include "excite/squeeze_excite.h"
+#include "excite/excitations.h"
 #include "passes/global_pool_backward.h"
 #include "passes/global_pool_forward.h"
-#include "passes/rearrange.h"
+#include "passes/upstream.h"
 
 namespace chanattn {
-
-template <class A>
-std::unique_ptr<Excitation<A>> make_excitation(const Call& call, const Arguments& arguments,
-                                               Workspace<A>& workspace) {
-  switch (call.excite) {
-    case Excite::grouped:
-      return std::make_unique<GroupedMatmulShuffle<A>>(call, arguments, workspace);
-    case Excite::gsamlp: return std::make_unique<Gsamlp<A>>(call, arguments, workspace);
-    case Excite::mixed: return std::make_unique<MixedEncoding<A>>(call, arguments, workspace);
-    case Excite::se: return std::make_unique<SqueezeExcite<A>>(call, arguments, workspace);
-    case Excite::eca: return std::make_unique<ChannelFilter<A>>(call, arguments, workspace);
-    case Excite::clocal: return std::make_unique<CLocal<A>>(call, arguments, workspace);
-    default: return std::make_unique<Excitation<A>>(call, arguments, workspace);
-  }
-}
 
 template <class T>
 class Pipeline {
@@ -49,8 +30,8 @@ class Pipeline {
     if (call_.scale) prefer_huge_pages(arguments_.result, call_.samples * elements_ * sizeof(T));
     run_team(schedule_.threads, [&](Team everyone) {
       excitation_->prepare(everyone);
-      for_chunks(everyone, [&](Chunk<A>& chunk) {
-        chunk.scratch = team_rows(chunk, scratch.get(), width);
+      schedule_.sweep<A>(everyone, false, [&](Chunk<A>& chunk) {
+        chunk.scratch = schedule_.team_rows(chunk, scratch.get(), width);
         forward_chunk(chunk);
       });
     });
@@ -59,36 +40,20 @@ class Pipeline {
   void backward() {
     T* dx = (T*)arguments_.gradients[Input::x];
     // The weights' gradients read the vectors of the whole batch at the end.
-    const bool needs_weights = needs_weight_gradients();
+    const bool needs_weights = excitation_->needs_weight_gradients();
     const Index width = workspace_.scratch_width();
     const Scratch<A> scratch((needs_weights ? call_.samples : schedule_.samples_at_once()) * width);
     const Rows<A> batch_scratch{scratch.get(), width};
-
-    // A dy in another layout is rearranged chunk by chunk; large samples where dx will replace
-    // them.
-    const Strides dy_strides = arguments_.dy_strides;
-    const bool rearranges = arguments_.dy && !is_laid_out_as(dy_strides, call_.shape);
-    const bool borrows_dx = dx && elements_ * sizeof(T) > (1 << 20);
-    const Scratch<T> own_dy(rearranges && !borrows_dx ? schedule_.samples_at_once() * elements_
-                                                      : 0);
+    const Upstream<T> upstream(call_, arguments_, schedule_, false);
     prefer_huge_pages(dx, call_.samples * elements_ * sizeof(T));
 
     run_team(schedule_.threads, [&](Team everyone) {
       excitation_->prepare(everyone);
-      for_chunks(everyone, [&](Chunk<A>& chunk) {
+      schedule_.sweep<A>(everyone, false, [&](Chunk<A>& chunk) {
         chunk.scratch = needs_weights ? batch_scratch.from_row(chunk.first)
-                                      : team_rows(chunk, scratch.get(), width);
-        Rows<const T> dy{(const T*)arguments_.dy, dy_strides.sample};
-        if (dy.data) dy = dy.from_row(chunk.first);
-        if (rearranges) {
-          const Rows<T> copy = borrows_dx ? Rows<T>{dx, elements_}.from_row(chunk.first)
-                                          : team_rows(chunk, own_dy.get(), elements_);
-          traversal_.for_parts(chunk, [&](Index row, Part part) {
-            rearrange(dy[row], dy_strides, call_.shape, part, copy[row]);
-          });
-          dy = {copy.data, copy.stride};
-        }
-        backward_chunk(chunk, {dy.data, dy.stride}, needs_weights);
+                                      : schedule_.team_rows(chunk, scratch.get(), width);
+        upstream.prepare(traversal_, chunk);
+        backward_chunk(chunk, upstream.reader(chunk), needs_weights);
       });
       if (!needs_weights) return;
       everyone.wait();
@@ -155,29 +120,6 @@ class Pipeline {
   template <class Epilogue = Unchanged>
   Writer<T, Epilogue> writer(const Chunk<A>& chunk, void* batch, Epilogue epilogue = {}) const {
     return {(T*)batch + chunk.first * elements_, elements_, epilogue};
-  }
-
-  bool needs_weight_gradients() const {
-    auto gradients = arguments_.gradients;
-    gradients[Input::x] = gradients[excitation_->z_name()] = nullptr;
-    return gradients.values != decltype(gradients.values){};
-  }
-
-  template <class F>
-  void for_chunks(Team everyone, F&& f) const {
-    const bool alone = schedule_.team_size == 1;
-    const Range mine = alone ? everyone.share(call_.samples) : Range{0, call_.samples};
-    for (Index first = mine.begin; first < mine.end; first += schedule_.chunk_size) {
-      const Index size = std::min(schedule_.chunk_size, mine.end - first);
-      Chunk<A> chunk{alone ? Team{} : everyone, everyone.rank, first, size, {}};
-      f(chunk);
-    }
-  }
-
-  // The team's own rows in scratch memory that holds one chunk for each team.
-  template <class E>
-  Rows<E> team_rows(const Chunk<A>& chunk, E* scratch, Index width) const {
-    return {scratch + chunk.first_thread() * schedule_.chunk_size * width, width};
   }
 
   const Call& call_;

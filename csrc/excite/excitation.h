@@ -49,11 +49,15 @@ class Excitation {
     if (!z.matrix) chunk.read(input(z_name()), channels, z(chunk));
   }
 
-  DtypePointer<A> input(Input name) const {
-    return {arguments.inputs[name], call.input_dtypes[name]};
-  }
-  DtypePointer<A> gradient(Input name) const {
-    return {arguments.gradients[name], call.input_dtypes[name]};
+  DtypePointer<A> input(Input name) const { return input_of<A>(call, arguments, name); }
+  DtypePointer<A> gradient(Input name) const { return gradient_of<A>(call, arguments, name); }
+
+  bool needs_weight_gradients() const {
+    auto gradients = arguments.gradients;
+    for (Input other : {Input::x, z_name(), Input::norm_weight, Input::norm_bias}) {
+      gradients[other] = nullptr;
+    }
+    return gradients.values != decltype(gradients.values){};
   }
 
   SampleVectors<A> z, dz, result, dresult;

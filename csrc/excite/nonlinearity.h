@@ -7,12 +7,6 @@
 namespace chanattn {
 
 template <class V>
-V normal_cdf(V x) {
-  using A = Lane<V>;
-  return each_lane(x, [](A lane) { return std::erfc(lane * A(-0.70710678118654752)) / 2; });
-}
-
-template <class V>
 struct Sigmoid {
   V exponential, value;
 
@@ -36,34 +30,85 @@ INLINE V hard_ramp(V x) {
   return raised < 0 ? V{} : raised > 6 ? splat<Lane<V>>(6) : raised;
 }
 
-// A hidden activation.
 template <class V>
-V activate(Nonlinearity kind, V x) {
-  using A = Lane<V>;
-  switch (kind) {
-    case Nonlinearity::relu: return x < 0 ? V{} : x;
-    case Nonlinearity::leaky_relu: return x > 0 ? x : x * A(0.01);
-    case Nonlinearity::gelu: return x * normal_cdf(x);
-    case Nonlinearity::hardswish: return x * hard_ramp(x) / 6;
-    default: return x / (1 + exp(-x));
-  }
-}
+struct Activated {
+  V value, derivative;
+};
 
-// For a hidden activation, from its input.
-template <class V>
-V activation_gradient(Nonlinearity kind, V x, V dy) {
-  using A = Lane<V>;
-  switch (kind) {
-    case Nonlinearity::relu: return x <= 0 ? V{} : dy;
-    case Nonlinearity::leaky_relu: return x > 0 ? dy : dy * A(0.01);
-    case Nonlinearity::gelu:
-      return dy * (normal_cdf(x) + x * exp(x * x / -2) * A(0.3989422804014327));
-    case Nonlinearity::hardswish: return x <= -3 ? V{} : x < 3 ? dy * (x / 3 + A(0.5)) : dy;
-    default: {
-      const V s = sigmoid(x);
-      return dy * s * (1 + x * (1 - s));
-    }
+// An activation maps its input to an `Activated`, and `chain` takes a gradient back through it.
+struct Identity {
+  template <class V>
+  INLINE Activated<V> operator()(V x) const {
+    return {x, splat<Lane<V>>(1)};
   }
+  template <class V>
+  INLINE V chain(V dy, V) const {
+    return dy;
+  }
+};
+
+struct Silu {
+  template <class V>
+  INLINE Activated<V> operator()(V x) const {
+    const V gate = quick_sigmoid(x), value = x * gate;
+    return {value, gate + value * (1 - gate)};
+  }
+  template <class V>
+  INLINE V chain(V dy, V derivative) const {
+    return dy * derivative;
+  }
+};
+
+// Any activation, chosen at run time.
+struct Activation {
+  Nonlinearity kind;
+
+  template <class V>
+  INLINE Activated<V> operator()(V x) const {
+    using A = Lane<V>;
+    const V zero{}, one = splat<A>(1);
+    if (kind == Nonlinearity::relu) return {x < 0 ? zero : x, x <= 0 ? zero : one};
+    if (kind == Nonlinearity::hardswish) {
+      return {x * hard_ramp(x) / 6, x <= -3 ? zero : x < 3 ? x / 3 + A(0.5) : one};
+    }
+    if (kind == Nonlinearity::relu6) {
+      return {x < 0 ? zero : x > 6 ? splat<A>(6) : x, x <= 0 ? zero : x >= 6 ? zero : one};
+    }
+    return out_of_line(kind, x);
+  }
+
+  // The flat parts stop even NaN.
+  template <class V>
+  INLINE V chain(V dy, V derivative) const {
+    const bool has_flat_part = kind == Nonlinearity::relu || kind == Nonlinearity::relu6 ||
+                               kind == Nonlinearity::hardswish;
+    return has_flat_part ? (derivative == 0 ? V{} : dy * derivative) : dy * derivative;
+  }
+
+ private:
+  template <class V>
+  static __attribute__((noinline)) Activated<V> out_of_line(Nonlinearity kind, V x) {
+    using A = Lane<V>;
+    if (kind == Nonlinearity::gelu) {
+      const V bell = exp(x * x / -2), cdf = normal_cdf(x, bell);
+      return {x * cdf, cdf + x * bell * A(0.3989422804014327)};
+    }
+    if (kind == Nonlinearity::leaky_relu) {
+      const V slope = x > 0 ? splat<A>(1) : splat(A(0.01));
+      return {x * slope, slope};
+    }
+    return kind == Nonlinearity::silu ? Silu{}(x) : Identity{}(x);
+  }
+};
+
+// Calls f(activation). Only the commonest get code of their own, which bounds the build's time.
+template <class A, class F>
+void with_activation(Nonlinearity kind, F&& f) {
+  if constexpr (sizeof(A) == 4) {
+    if (kind == Nonlinearity::none) return f(Identity{});
+    if (kind == Nonlinearity::silu) return f(Silu{});
+  }
+  f(Activation{kind});
 }
 
 template <class V>

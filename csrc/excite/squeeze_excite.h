@@ -21,7 +21,7 @@ class SqueezeExcite : public Excitation<A> {
     chunk.for_columns(hidden_width_, [&, b1 = input(Input::b1)](auto at) LAMBDA {
       const V logit = b1 ? at(hidden_logit) + b1.read(at.column, at.count) : at(hidden_logit);
       at.set(hidden_logit, logit);
-      at.set(hidden, activate(call.act, logit));
+      at.set(hidden, act_(logit).value);
     });
     w2_.apply(chunk, hidden, result(chunk));
     chunk.team.wait();
@@ -37,7 +37,7 @@ class SqueezeExcite : public Excitation<A> {
     w2_.input_gradient(chunk, dlogit, dhidden_logit, false);
     chunk.team.wait();
     chunk.for_columns(hidden_width_, [&](auto at) LAMBDA {
-      at.set(dhidden_logit, activation_gradient(call.act, at(hidden_logit), at(dhidden_logit)));
+      at.set(dhidden_logit, act_.chain(at(dhidden_logit), act_(at(hidden_logit)).derivative));
     });
     if (needs_dz) w1_.input_gradient(chunk, dhidden_logit, dz(chunk), false);
     chunk.team.wait();
@@ -51,6 +51,7 @@ class SqueezeExcite : public Excitation<A> {
   }
 
  private:
+  const Activation act_{call.act};
   const Index hidden_width_ = call.hidden_width;
   const Linear<A> w1_ = dense(Input::w1, hidden_width_, channels),
                   w2_ = dense(Input::w2, channels, hidden_width_);

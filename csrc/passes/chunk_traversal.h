@@ -14,9 +14,9 @@ using Terms = std::array<Vec<A>, N>;
 template <class A>
 class ChunkTraversal {
  public:
-  ChunkTraversal(const Shape& shape, const Schedule& schedule)
+  ChunkTraversal(const Shape& shape, const Schedule& schedule, Index most_folds = 2)
       : shape(shape),
-        slot_(ceil_div(2 * shape.channels, 16) * 16),
+        slot_(ceil_div(most_folds * shape.channels, 16) * 16),
         team_slots_(schedule.chunk_size + kPartsPerThread * schedule.team_size),
         spare_slots_(shape.channels_last ? levels(shape.positions()) : 0),
         totals_(schedule.teams() * team_slots_ * slot_),
@@ -76,7 +76,7 @@ class ChunkTraversal {
                            ceil_div(kPartsPerThread * chunk.team.size, chunk.size));
   }
 
-  Index slot_, team_slots_, spare_slots_;  // A slot holds two totals for each channel.
+  Index slot_, team_slots_, spare_slots_;  // A slot holds each fold's total for each channel.
   Scratch<A> totals_, spare_;
 };
 

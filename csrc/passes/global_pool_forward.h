@@ -6,21 +6,35 @@
 
 namespace chanattn {
 
-// A second pass, from cache. The sum of the deviations corrects for the mean's rounding.
 template <class A, class X>
-void pool_variance(const GlobalPool<A>& pool, const ChunkTraversal<A>& traversal,
-                   const Chunk<A>& chunk, X x, Rows<A> mean, Rows<A> variance) {
+void pool_mean(const ChunkTraversal<A>& traversal, const Chunk<A>& chunk, X x, Rows<A> mean) {
+  traversal.template reduce_planes<Add>(
+      chunk, plain_terms<A>(x),
+      [=, positions = A(traversal.shape.positions())](auto at, Terms<A> totals)
+          LAMBDA { at.set(mean, totals[0] / positions); });
+}
+
+template <class A, class X>
+auto deviation_terms(X x, Rows<A> mean) {
+  return [=](Index row) {
+    return [x = x.sample(row), mean = mean[row]](auto at) LAMBDA {
+      const Vec<A> deviation = x.load(at) - at.channel(mean);
+      return Terms<A, 2>{deviation, deviation * deviation};
+    };
+  };
+}
+
+// Two passes, the second from cache. Calls finish(cursor, remainder, squares) with what the rounded
+// mean lacks, and the sum of the squared deviations from the exact one.
+template <class A, class X, class Finish>
+void pool_moments(const ChunkTraversal<A>& traversal, const Chunk<A>& chunk, X x, Rows<A> mean,
+                  Finish&& finish) {
+  const A positions = A(traversal.shape.positions());
+  pool_mean(traversal, chunk, x, mean);
   traversal.template reduce_planes<Add, Add>(
-      chunk,
-      [=](Index row) {
-        return [x = x.sample(row), mean = mean[row]](auto at) LAMBDA {
-          const Vec<A> deviation = x.load(at) - at.channel(mean);
-          return Terms<A, 2>{deviation, deviation * deviation};
-        };
-      },
-      [&](auto at, Terms<A, 2> totals) LAMBDA {
-        const Vec<A> squares = totals[1] - totals[0] * (totals[0] / pool.positions);
-        at.set(variance, (squares < 0 ? Vec<A>{} : squares) / pool.degrees_of_freedom);
+      chunk, deviation_terms(x, mean), [&](auto at, Terms<A, 2> totals) LAMBDA {
+        const Vec<A> remainder = totals[0] / positions, squares = totals[1] - totals[0] * remainder;
+        finish(at, remainder, squares < 0 ? Vec<A>{} : squares);
       });
 }
 
@@ -82,14 +96,12 @@ void global_pool_forward(const GlobalPool<A>& pool, const ChunkTraversal<A>& tra
             });
           },
           totals_into(z));
-    default:
-      traversal.template reduce_planes<Add>(chunk, plain_terms<A>(x),
-                                            [&](auto at, Terms<A> totals) LAMBDA {
-                                              const Vec<A> average = totals[0] / pool.positions;
-                                              at.set(z, average);
-                                              if (pool.kind == Pool::moments) at.set(mean, average);
-                                            });
-      if (pool.kind == Pool::moments) pool_variance(pool, traversal, chunk, x, mean, second);
+    case Pool::moments:
+      return pool_moments(traversal, chunk, x, mean, [&](auto at, Vec<A>, Vec<A> squares) LAMBDA {
+        at.set(z, at(mean));
+        at.set(second, squares / pool.degrees_of_freedom);
+      });
+    default: return pool_mean(traversal, chunk, x, z);
   }
 }
 

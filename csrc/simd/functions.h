@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "simd/vector.h"
+#include "simd/memory.h"
 
 namespace chanattn {
 
@@ -11,6 +11,27 @@ template <class V, class F>
 INLINE V each_lane(V v, F f) {
   for (int i = 0; i < kLanes<Lane<V>>; ++i) v[i] = f(v[i]);
   return v;
+}
+
+// NaN gives any value.
+INLINE Vec<float> clamp(Vec<float> x, float lowest, float highest) {
+#if defined(__AVX512F__)
+  return _mm512_min_ps(_mm512_max_ps(x, splat(lowest)), splat(highest));
+#elif defined(__AVX2__)
+  return _mm256_min_ps(_mm256_max_ps(x, splat(lowest)), splat(highest));
+#else
+  return x > lowest ? (x < highest ? x : splat(highest)) : splat(lowest);
+#endif
+}
+
+template <class V>
+INLINE V sqrt(V x) {
+#if defined(__AVX512F__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm512_sqrt_ps(x);
+#elif defined(__AVX2__)
+  if constexpr (sizeof(Lane<V>) == 4) return _mm256_sqrt_ps(x);
+#endif
+  return each_lane(x, [](Lane<V> lane) { return std::sqrt(lane); });
 }
 
 inline Vec<double> exp(Vec<double> x) {
@@ -37,6 +58,41 @@ INLINE Vec<float> exp(Vec<float> x) {
   const Ints power = (Ints)shifted - (Ints)splat(kRounder), half = power >> 1;
   const V result = series * (V)((half + 127) << 23) * (V)((power - half + 127) << 23);
   return x > kLowest ? result : x == x ? V{} : x;
+}
+
+inline Vec<double> quick_sigmoid(Vec<double> x) { return 1 / (1 + exp(-x)); }
+
+// With half the work of `exp`, and right to three units of rounding. NaN gives any value.
+INLINE Vec<float> quick_sigmoid(Vec<float> x) {
+  using V = Vec<float>;
+  constexpr float kRounder = 0x1.8p23f + 127;  // Leaves the biased exponent in the lowest bits.
+  const V bounded = clamp(x, -89.f, 87.f);     // At the lower end, 2ⁿ is infinite.
+  const V shifted = kRounder - bounded * 1.44269504f, n = shifted - kRounder;
+  const V r = (bounded + n * 0.693359375f) - n * 2.12194440e-4f;
+  V series = splat(-0.00829029549f);  // A minimax fit to exp(−r).
+#pragma GCC unroll 8
+  for (float term : {0.0418981314f, -0.166676372f, 0.499991477f, -0.999999702f, 1.f}) {
+    series = series * r + term;
+  }
+  return 1 / (series * (V)((Words)shifted << 23) + 1);
+}
+
+// Φ(x), where `bell` is exp(−x²/2).
+inline Vec<double> normal_cdf(Vec<double> x, Vec<double> /*bell*/) {
+  return each_lane(x, [](double lane) { return std::erfc(lane * -0.70710678118654752) / 2; });
+}
+
+INLINE Vec<float> normal_cdf(Vec<float> x, Vec<float> bell) {
+  using V = Vec<float>;
+  const V t = 1 / (1 + 0.3f * (x < 0 ? -x : x));
+  V series = splat(0.00369789172f);  // A minimax fit to Φ(−|x|) / (t·bell).
+#pragma GCC unroll 8
+  for (float term : {0.0192384589f, -0.126461208f, 0.174873352f, -0.0344577692f, 0.121419676f,
+                     0.10148339f, 0.120567873f, 0.119638383f}) {
+    series = series * t + term;
+  }
+  const V tail = series * t * bell;
+  return x < 0 ? tail : 1 - tail;
 }
 
 // For finite x ≥ 1: n·ln 2 + 2·atanh(s), where x = 2ⁿ·(1 + s)/(1 − s).

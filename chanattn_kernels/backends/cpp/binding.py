@@ -30,4 +30,6 @@ class CppKernels:
             upstream.dy,
             upstream.dy_strides,
             upstream.gate,
+            upstream.result,
+            upstream.dsum,
         )

@@ -7,10 +7,11 @@ namespace chanattn {
 
 template <class A>
 struct ChannelsLastWindows {
-  explicit ChannelsLastWindows(const Shape& shape)
+  explicit ChannelsLastWindows(const Shape& shape, Index top_padding = 1)
       : shape(shape),
+        top_padding(top_padding),
         across(window_count(shape.width)),
-        count(window_count(shape.height) * across) {}
+        count(window_count(shape.height, top_padding) * across) {}
 
   // Calls f(window, cursor) for each vector of channels; cursor(tap) is where a tap came from.
   template <class X, class F>
@@ -19,7 +20,8 @@ struct ChannelsLastWindows {
     const SeparateLanes lanes;
     Index p = windows.begin / across, q = windows.begin % across;
     for (Index left = windows.size(); left; --left) {
-      const Range rows = window_span(p, shape.height), columns = window_span(q, shape.width);
+      const Range rows = window_span(p, shape.height, top_padding);
+      const Range columns = window_span(q, shape.width);
       const Index corner = rows.begin * row_step + columns.begin * channels;
       with_window_size(rows.size(), columns.size(), [&](auto taps, auto row_taps) LAMBDA {
         for_vectors<A>(0, channels, [&](Index c, auto lane_count) LAMBDA {
@@ -38,6 +40,7 @@ struct ChannelsLastWindows {
   }
 
   Shape shape;
+  Index top_padding;
   Index across, count;  // Windows in a row, and in a plane.
 };
 

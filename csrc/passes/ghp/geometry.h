@@ -6,11 +6,12 @@
 
 namespace chanattn {
 
-inline Index window_count(Index length) { return (length + 2) / 3; }
+// `padding` is that before the first row or column. A band from the middle of a plane has none.
+inline Index window_count(Index length, Index padding = 1) { return (length + padding + 1) / 3; }
 
 // The rows or columns of one window that lie inside the plane.
-INLINE Range window_span(Index window, Index length) {
-  return {std::max<Index>(3 * window - 1, 0), std::min(3 * window + 2, length)};
+INLINE Range window_span(Index window, Index length, Index padding = 1) {
+  return {std::max<Index>(3 * window - padding, 0), std::min(3 * window + 3 - padding, length)};
 }
 
 }  // namespace chanattn

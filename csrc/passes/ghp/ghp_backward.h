@@ -15,10 +15,11 @@ void ghp_backward(const ChannelsLastWindows<A>& windows, const SmoothMax<A> smoo
     smooth_max.gradient(window, cursor(0).channel(dvalue),
                         [&](auto tap, Vec<A> share) LAMBDA { dx.store(cursor(tap), share); });
   });
-  if (height % 3 && width % 3) return;
+  const bool has_spare_row = (height + windows.top_padding) % 3 == 1;
+  if (!has_spare_row && width % 3) return;
   const Range rows = part.of(height);  // The last row or column lies in no window.
   for (Index h = rows.begin; h < rows.end; ++h) {
-    const Index first = h == height - 1 && height % 3 == 0 ? 0 : width - (width % 3 == 0);
+    const Index first = h == height - 1 && has_spare_row ? 0 : width - (width % 3 == 0);
     for (Index p = h * width + first; p < (h + 1) * width; ++p) {
       for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
         dx.store(Cursor<decltype(count), true>{p * channels + c, c, count}, Vec<A>{});
