@@ -51,6 +51,13 @@ class NeighbourPipeline {
         has_batch_statistics_ && call_.pool == Pool::avg && call_.pre_act == Nonlinearity::none;
     const Scratch<A> means(reuses_means ? call_.samples * channels_ : 0);
     const SampleVectors<A> plane_means{reuses_means ? means.get() : nullptr, channels_};
+    // The squeeze keeps a slow activation's values for the scale: in the result, if that is as wide
+    // as they are, and else in scratch memory, if that can stay in cache.
+    const Index chunk_bytes = schedule_.chunk_size * elements_ * sizeof(A);
+    const bool keeps_a =
+        block_ && call_.pre_act == Nonlinearity::silu &&
+        (sizeof(T) == sizeof(A) || chunk_bytes <= schedule_.team_size * kKeptBytes);
+    const Scratch<A> own_a(keeps_a && sizeof(T) == 2 ? schedule_.samples_at_once() * elements_ : 0);
     prefer_huge_pages(arguments_.result, call_.samples * elements_ * sizeof(T));
 
     run_team(schedule_.threads, [&](Team everyone) {
@@ -59,11 +66,16 @@ class NeighbourPipeline {
       if (call_.norm == Norm::running) norm_.read_running_statistics(everyone);
       schedule_.sweep<A>(everyone, has_batch_statistics_, [&](Chunk<A>& chunk) {
         chunk.scratch = schedule_.team_rows(chunk, scratch.get(), width);
+        Rows<A> kept_a{};
+        if (keeps_a) {
+          kept_a = sizeof(T) == 2 ? schedule_.team_rows(chunk, own_a.get(), elements_)
+                                  : Rows<A>{(A*)arguments_.result + start(chunk), elements_};
+        }
         if (block_) {
-          reuses_means ? normalise_means(chunk, plane_means(chunk)) : squeeze(chunk);
+          reuses_means ? normalise_means(chunk, plane_means(chunk)) : squeeze(chunk, kept_a);
           block_->forward(chunk);
         }
-        write_result(chunk);
+        write_result(chunk, kept_a);
       });
     });
   }
@@ -114,6 +126,8 @@ class NeighbourPipeline {
   }
 
  private:
+  static constexpr Index kKeptBytes = 1 << 20;  // For each thread.
+
   // A chunk's own vectors. The last four are the first sums of `norm_gradient_terms`.
   enum Vector { kFactor, kDirect, kDirectCentred, kPooled, kPooledCentred, kVectors };
 
@@ -137,36 +151,53 @@ class NeighbourPipeline {
                       [=](auto at) LAMBDA { at.set(z, at(means) * at(scale) + at(shift)); });
   }
 
-  void squeeze(const Chunk<A>& chunk) const {
+  // Also writes a to `kept_a`, unless that is null.
+  void squeeze(const Chunk<A>& chunk, Rows<A> kept_a) const {
     const Rows<A> z = block_->z(chunk);
-    if (!bands_) {
-      return with_a(chunk, [&](auto a) { pool_mean(traversal_, chunk, a, z); });
+    if (bands_) return squeeze_windows(chunk, kept_a, z);
+    if (!kept_a.data) {
+      return with_prologue(
+          [&](auto prologue) { pool_mean(traversal_, chunk, x(chunk, prologue), z); });
     }
+    const Keeping<A, NormAct<A, Silu>> prologue{{norm_.scale, norm_.shift, {}},
+                                                {kept_a.data, kept_a.stride}};
+    pool_mean(traversal_, chunk, x(chunk, prologue), z);
+  }
+
+  void squeeze_windows(const Chunk<A>& chunk, Rows<A> kept_a, Rows<A> z) const {
     traversal_.template reduce_parts<Add>(
         chunk,
         [&](Index row, Part part, A* part_totals, A* part_spare) {
           bands_->template reduce<Totals<A, Add>>(
               chunk.thread, part, part_totals, part_spare,
               [&](const Band<A>& band, A* totals, A* spare) {
-                bands_->pool(band.lines, activate(x(chunk).sample(row), band).values, totals, spare);
+                const BandBuffer<A> a = activate(x(chunk).sample(row), band).values;
+                if (kept_a.data) std::copy_n(a.data, band.elements, kept_a[row] + a.start);
+                bands_->pool(band.lines, a, totals, spare);
               });
         },
         [=, count = pooled_count()](auto at, Terms<A> totals)
             LAMBDA { at.set(z, totals[0] / count); });
   }
 
-  void write_result(const Chunk<A>& chunk) const {
+  void write_result(const Chunk<A>& chunk, Rows<A> kept_a) const {
     const T* shortcut = (const T*)arguments_.inputs[Input::shortcut];
     const AddShortcut<T> epilogue{{shortcut ? shortcut + start(chunk) : nullptr, elements_},
                                   call_.post_act != Nonlinearity::none};
     const Writer<T, AddShortcut<T>> y((T*)arguments_.result + start(chunk), elements_, epilogue);
     const Rows<A> factor = factors(chunk);
-    with_a(chunk, [&](auto a) { channel_scale(traversal_, chunk, a, factor, y); });
+    if (kept_a.data) {
+      return channel_scale(traversal_, chunk, Reader<A>(kept_a.data, kept_a.stride), factor, y);
+    }
+    with_prologue([&](auto prologue) {
+      channel_scale<kInStages<T, decltype(prologue)>>(traversal_, chunk, x(chunk, prologue), factor,
+                                                      y);
+    });
   }
 
   void sum_gate_gradient(const Chunk<A>& chunk, Reader<T> d) const {
-    with_a(chunk, [&](auto a) {
-      channel_scale_gate_gradient(traversal_, chunk, a, d, block_->dresult(chunk));
+    with_prologue([&](auto prologue) {
+      channel_scale_gate_gradient(traversal_, chunk, x(chunk, prologue), d, block_->dresult(chunk));
     });
   }
 
@@ -235,9 +266,10 @@ class NeighbourPipeline {
     const Writer<T> dx((T*)arguments_.gradients[Input::x] + start(chunk), elements_);
     traversal_.for_parts(chunk, [&](Index row, Part part) {
       const auto write = [&](Range lines, auto prologue, auto pooled) {
-        transform<A>(call_.shape, lines, dx.sample(row),
-                     norm_input_gradient(x(chunk).sample(row), d.sample(row), factor[row], norm_,
-                                         has_batch_statistics_, prologue, pooled));
+        transform<A, kInStages<T, decltype(prologue)>>(
+            call_.shape, lines, dx.sample(row),
+            norm_input_gradient(x(chunk).sample(row), d.sample(row), factor[row], norm_,
+                                has_batch_statistics_, prologue, pooled));
       };
       if (!bands_) {
         return with_prologue([&](auto prologue) {
@@ -246,8 +278,8 @@ class NeighbourPipeline {
       }
       bands_->for_each(chunk.thread, part, [&](const Band<A>& band) {
         const BufferedNormAct<A> a = activate(x(chunk).sample(row), band);
-        bands_->share_out(band.lines, a.values, dz[row], a.values);
-        write(band.lines, a, a.values);
+        bands_->share_out(band.lines, a.values, dz[row], band.buffers[2]);
+        write(band.lines, a, band.buffers[2]);
       });
     });
   }
@@ -283,16 +315,9 @@ class NeighbourPipeline {
     });
   }
 
-  // Calls f with a reader of the chunk's a.
-  template <class F>
-  void with_a(const Chunk<A>& chunk, F&& f) const {
-    const T* data = (const T*)arguments_.inputs[Input::x] + start(chunk);
-    with_prologue(
-        [&](auto prologue) { f(Reader<T, decltype(prologue)>(data, elements_, prologue)); });
-  }
-
-  Reader<T> x(const Chunk<A>& chunk) const {
-    return {(const T*)arguments_.inputs[Input::x] + start(chunk), elements_};
+  template <class Prologue = Unchanged>
+  Reader<T, Prologue> x(const Chunk<A>& chunk, Prologue prologue = {}) const {
+    return {(const T*)arguments_.inputs[Input::x] + start(chunk), elements_, prologue};
   }
   Index start(const Chunk<A>& chunk) const { return chunk.first * elements_; }
   A pooled_count() const {

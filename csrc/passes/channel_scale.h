@@ -6,13 +6,13 @@
 namespace chanattn {
 
 // target = source · gate: the forward, and with dy as the source, dx where there is no pool.
-template <class A, class Source, class Target>
+template <bool InStages = false, class A, class Source, class Target>
 void channel_scale(const ChunkTraversal<A>& traversal, const Chunk<A>& chunk, Source source,
                    Rows<A> gate, Target target) {
   traversal.for_parts(chunk, [&](Index row, Part part) {
-    transform<A>(traversal.shape, lines_of(traversal.shape, part), target.sample(row),
-                 [source = source.sample(row), gate = gate[row]](auto at)
-                     LAMBDA { return source.load(at) * at.channel(gate); });
+    transform<A, InStages>(traversal.shape, lines_of(traversal.shape, part), target.sample(row),
+                           [source = source.sample(row), gate = gate[row]](auto at)
+                               LAMBDA { return source.load(at) * at.channel(gate); });
   });
 }
 

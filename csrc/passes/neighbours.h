@@ -28,6 +28,25 @@ struct NormAct {
   }
 };
 
+// Whether a pass that stores T is best taken in stages, as `transform` explains.
+template <class T, class Prologue>
+constexpr bool kInStages = sizeof(T) == 2 && std::is_same_v<Prologue, NormAct<float, Silu>>;
+
+// A prologue that also keeps what it gives, for a later pass.
+template <class A, class Prologue>
+struct Keeping {
+  Prologue prologue;
+  Writer<A> kept;
+
+  INLINE Keeping sample(Index n) const { return {prologue.sample(n), kept.sample(n)}; }
+  template <class At>
+  INLINE Vec<A> operator()(const At& at, Vec<A> x) const {
+    const Vec<A> values = prologue(at, x);
+    kept.store(at, values);
+    return values;
+  }
+};
+
 // The epilogue: the shortcut, if there is one, and then perhaps a ReLU.
 template <class T>
 struct AddShortcut {

@@ -22,22 +22,40 @@ struct PlaneCursor : Cursor<Count, LanesAreChannels> {
 };
 
 // target = f(cursor), for some lines of a sample.
-template <class A, class Target, class F>
+//
+// With `InStages`, a run of values is computed before any is stored. That is for a slow f, behind
+// which the steps of rounding to 16 bits would wait and fill the processor's queues.
+template <class A, bool InStages = false, class Target, class F>
 void transform(const Shape shape, Range lines, const Target target, const F f) {
+  constexpr Index L = kLanes<A>, kRun = 32;
+  const auto along = [&](Index begin, Index end, auto cursor) LAMBDA {
+    if constexpr (InStages) {
+      for (Index run; (run = std::min(kRun, (end - begin) / L)) > 0; begin += run * L) {
+        Vec<A> values[kRun];
+        for (Index i = 0; i < run; ++i) values[i] = f(cursor(begin + i * L, Whole{}));
+        for (Index i = 0; i < run; ++i) target.store(cursor(begin + i * L, Whole{}), values[i]);
+      }
+      const auto last = cursor(begin, int(end - begin));
+      if (begin < end) target.store(last, f(last));
+    } else {
+      for_vectors<A>(begin, end, [&](Index i, auto count) LAMBDA {
+        const auto at = cursor(i, count);
+        target.store(at, f(at));
+      });
+    }
+  };
   const Index channels = shape.channels, positions = shape.positions();
   if (shape.channels_last) {
     for (Index p = lines.begin; p < lines.end; ++p) {
-      for_vectors<A>(0, channels, [&](Index c, auto count) LAMBDA {
-        const PlaneCursor<decltype(count), true> at{{p * channels + c, c, count}, p};
-        target.store(at, f(at));
+      along(0, channels, [&](Index c, auto count) LAMBDA {
+        return PlaneCursor<decltype(count), true>{{p * channels + c, c, count}, p};
       });
     }
   } else {
     for (Index c = lines.begin; c < lines.end; ++c) {
       const Index start = c * positions;
-      for_vectors<A>(start, start + positions, [&](Index offset, auto count) LAMBDA {
-        const PlaneCursor<decltype(count), false> at{{offset, c, count}, offset - start};
-        target.store(at, f(at));
+      along(start, start + positions, [&](Index offset, auto count) LAMBDA {
+        return PlaneCursor<decltype(count), false>{{offset, c, count}, offset - start};
       });
     }
   }

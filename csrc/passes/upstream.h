@@ -6,6 +6,28 @@
 
 namespace chanattn {
 
+// dsum = result ≤ 0 ? 0 : dy. It only selects, so 16-bit values are not converted.
+template <class T>
+void relu_backward(const T* result, const T* dy, Range range, T* dsum) {
+  using E = std::conditional_t<sizeof(T) == 2, std::int16_t, T>;
+  using Block = typename VectorOf<E, kVectorBytes / sizeof(E)>::type;
+  const auto select = [=](Index offset, auto type) LAMBDA {
+    decltype(type) y, gradient, zero{};
+    std::memcpy(&y, result + offset, sizeof y);
+    std::memcpy(&gradient, dy + offset, sizeof y);
+    if constexpr (sizeof(T) == 2) {  // As integers, −0 to −∞ are the lowest values.
+      constexpr E kMinusInfinity = E(std::is_same_v<T, Half> ? 0xfc00 : 0xff80);
+      gradient = (y == 0) | (y <= kMinusInfinity) ? zero : gradient;
+    } else {
+      gradient = y <= 0 ? zero : gradient;
+    }
+    std::memcpy(dsum + offset, &gradient, sizeof y);
+  };
+  constexpr Index kStep = sizeof(Block) / sizeof(E);
+  for (; range.size() >= kStep; range.begin += kStep) select(range.begin, Block{});
+  for (; range.size() > 0; ++range.begin) select(range.begin, E{});
+}
+
 template <class T>
 class Upstream {
   using A = Accumulator<T>;
@@ -34,15 +56,9 @@ class Upstream {
     }
     if (!arguments_.dsum) return;
     traversal.for_parts(chunk, [&](Index row, Part part) {
-      const Reader<T> dy(rearranges_ ? copy(chunk)[row] : given(chunk)[row]);
-      const Reader<T> result((const T*)arguments_.result + (chunk.first + row) * elements_);
-      // No channel is told from another, so the sample counts as one long line.
-      const Writer<T> dsum(copy(chunk)[row]);
-      const Range mine = part.of(elements_);
-      for_vectors<A>(mine.begin, mine.end, [=](Index offset, auto count) LAMBDA {
-        const Cursor<decltype(count), false> at{offset, 0, count};
-        dsum.store(at, result.load(at) <= 0 ? Vec<A>{} : dy.load(at));
-      });
+      relu_backward((const T*)arguments_.result + (chunk.first + row) * elements_,
+                    rearranges_ ? copy(chunk)[row] : given(chunk)[row], part.of(elements_),
+                    copy(chunk)[row]);
     });
   }
 

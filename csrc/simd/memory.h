@@ -33,6 +33,16 @@ INLINE Words to_words(HalfWords bits) {
 #endif
 }
 
+// Every lane must fit.
+INLINE HalfWords to_half_words(Words bits) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  return (HalfWords)_mm_packus_epi32(_mm256_castsi256_si128((__m256i)bits),
+                                     _mm256_extracti128_si256((__m256i)bits, 1));
+#else
+  return __builtin_convertvector(bits, HalfWords);
+#endif
+}
+
 template <class T>
 INLINE Vec<Accumulator<T>> widen(Stored<T> stored) {
   using V = Vec<float>;
@@ -59,7 +69,7 @@ template <class T>
 INLINE Stored<T> narrow(Vec<Accumulator<T>> value) {
   if constexpr (std::is_same_v<T, BFloat16>) {
     const Words bits = (Words)value, rounded = (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-    return __builtin_convertvector(value == value ? rounded : Words{} + 0x7fc0, HalfWords);
+    return to_half_words(value == value ? rounded : Words{} + 0x7fc0);
   } else if constexpr (std::is_same_v<T, Half>) {
 #if defined(__AVX512F__)
     return (HalfWords)_mm512_cvtps_ph(value, _MM_FROUND_TO_NEAREST_INT);
@@ -71,7 +81,7 @@ INLINE Stored<T> narrow(Vec<Accumulator<T>> value) {
     const Words subnormal = (Words)((Vec<float>)size + 0.5f) - 0x3f000000;
     const Words special = value == value ? Words{} + 0x7c00 : Words{} + 0x7e00;
     const Words half = size < (113 << 23) ? subnormal : size < (143 << 23) ? normal : special;
-    return __builtin_convertvector(half | (bits >> 31 << 15), HalfWords);
+    return to_half_words(half | (bits >> 31 << 15));
 #endif
   } else {
     return value;

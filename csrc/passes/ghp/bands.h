@@ -24,10 +24,24 @@ struct BandBuffer {
   }
 };
 
+// Masked stores are slow on some processors. This stores whole vectors wherever the row has room,
+// and leaves it to the next segment to overwrite the excess.
+template <class A>
+struct SegmentWriter : Writer<A> {
+  using Writer<A>::Writer;
+
+  template <int N, class CursorOf>
+  INLINE void store_each(const CursorOf& cursor, const Vec<A>* values) const {
+    if (cursor(0).room < kLanes<A>) return Writer<A>::template store_each<N>(cursor, values);
+    unroll<N>([&](auto i) LAMBDA { chanattn::store(this->data_ + cursor(i).offset, values[i]); });
+  }
+};
+
 // Neighbouring lines that hold whole windows: rows of windows if channels-last, and else planes.
 template <class A>
 struct Band {
   Range lines;
+  Index elements;
   std::array<BandBuffer<A>, 3> buffers;
 };
 
@@ -71,11 +85,14 @@ class GhpBands {
     });
   }
 
-  // As `ghp_backward`. The two buffers may be one.
+  // As `ghp_backward`.
   void share_out(Range lines, BandBuffer<A> values, const A* dvalue, BandBuffer<A> shares) const {
     with_windows(lines, [&](const auto& windows, Index channel) {
+      constexpr bool kHasSegments =
+          std::is_same_v<decltype(windows), const ChannelsFirstWindows<A>&>;
+      using Target = std::conditional_t<kHasSegments, SegmentWriter<A>, Writer<A>>;
       ghp_backward(windows, smooth_max_, Reader<A>(values.data), {0, 1}, dvalue + channel,
-                   Writer<A>(shares.data));
+                   Target(shares.data));
     });
   }
 
@@ -101,11 +118,12 @@ class GhpBands {
       return shape_.width *
              (i == count_ ? shape_.height : window_span(i * step_, shape_.height).begin);
     };
-    Band<A> found{{first_line(number), first_line(number + 1)}, {}};
+    const Range lines{first_line(number), first_line(number + 1)};
     const Index line = shape_.channels_last ? shape_.channels : shape_.positions();
+    Band<A> found{lines, lines.size() * line, {}};
     for (Index i = 0; i < buffers_; ++i) {
       found.buffers[i] = {memory_.get() + (thread * buffers_ + i) * buffer_size_,
-                          found.lines.begin * line};
+                          lines.begin * line};
     }
     return found;
   }

@@ -5,6 +5,10 @@
 
 namespace chanattn {
 
+struct SegmentCursor : Cursor<int, false> {
+  Index room;  // Elements from here to the end of the row.
+};
+
 template <class A>
 class ChannelsFirstWindows {
   using V = Vec<A>;
@@ -43,9 +47,9 @@ class ChannelsFirstWindows {
       with_span_size(rows.size(), [&](auto size) LAMBDA {
         for (Index number = 0; number < count; ++number) {
           const Segment& segment = number == 0 ? first_ : number + 1 < count ? middle_ : last_;
-          const auto cursor = [=, start = row + first_column(number),
+          const auto cursor = [=, column = first_column(number),
                                lanes = segment.count](int tap) LAMBDA {
-            return Cursor<int, false>{start + tap * width, c, lanes};
+            return SegmentCursor{{row + column + tap * width, c, lanes}, width - column};
           };
           SmallWindow<A, decltype(size)::value, Segment> window{segment, {}};
           unroll<decltype(size)::value>([&](auto tap) LAMBDA {
