@@ -96,6 +96,10 @@ class Kernels {
                            call_.pre_act != Nonlinearity::none ||
                            call_.post_act != Nonlinearity::none || inputs.contains("shortcut") ||
                            inputs.contains("branch_scale");
+    // Alone, the neighbours see a batch of vectors as one sample, which has far less overhead.
+    joins_samples_ =
+        !has_stages && call_.shape.positions() == 1 && !inputs.contains("branch_scale");
+    if (joins_samples_) call_.shape.width = std::exchange(call_.samples, 1);
     call_.shape.channels_last = py::bool_(described.attr("channels_last"));
     call_.hard_max = py::bool_(described.attr("hard_max"));
     call_.dtype = parse_dtype(described.attr("dtype"));
@@ -126,6 +130,7 @@ class Kernels {
     arguments.dvector = address(dvector);
     arguments.dy = address(dy);
     if (dy_strides) arguments.dy_strides = {(*dy_strides)[0], (*dy_strides)[1], (*dy_strides)[2]};
+    if (joins_samples_) arguments.dy_strides.position = arguments.dy_strides.sample;
     arguments.outer_gate = address(outer_gate);
     arguments.result = address(result);
     arguments.dsum = address(dsum);
@@ -162,6 +167,7 @@ class Kernels {
   }
 
   Call call_{};
+  bool joins_samples_;
   std::vector<Input> input_order_;
   py::tuple dct_tables_;  // Keeps their memory alive.
 };

@@ -10,6 +10,13 @@ import chanattn_kernels as ck
 from chanattn_kernels import functional as F
 from tests.support.cases import CASES, in_layout, over, over_layouts
 from tests.support.judge import assert_accurate, on_reference
+from tests.support.layers import (
+    assert_as_stepwise,
+    assert_layer_accurate,
+    layer_and_inputs,
+    outcome,
+    over_layers,
+)
 from tests.support.processes import run_python
 
 pytestmark = pytest.mark.sanitized
@@ -177,3 +184,52 @@ print(F.global_pool(x, "max").item())
 """
     output = run_with_spare_memory("x = torch.ones(1, 1, 4096, 4096)", limited, 16)
     assert output == "refused\n1.0\n"
+
+
+@over_layers()
+@over_layouts
+@pytest.mark.parametrize("samples", [1, 10])
+def test_neighbours_give_the_same_bits_in_every_run(two_threads, kind, layout, samples):
+    layer, inputs = layer_and_inputs(kind, shape=(samples, 40, 33, 34), layout=layout)
+    assert all(map(torch.equal, outcome(layer, inputs), outcome(layer, inputs)))
+
+
+@over_layouts
+@pytest.mark.parametrize("height", [1, 6, 7, 8, 33])
+@pytest.mark.parametrize("width", [3, 7, 12, 20])
+def test_activated_windows_are_pooled_band_by_band(two_threads, layout, height, width):
+    assert_layer_accurate(*layer_and_inputs("gsaca", shape=(2, 100, height, width), layout=layout))
+
+
+@over_layers(["mbconv", "gsaca"])
+@over_layouts
+def test_activated_values_too_many_to_keep_are_computed_again(two_threads, kind, layout):
+    shape = (2, 28, 101, 103)
+    assert_layer_accurate(*layer_and_inputs(kind, "cpu", shape, torch.bfloat16, layout))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_the_last_relu_stops_the_gradients_that_pytorchs_does(dtype):
+    values = [0.0, -0.0, 1e-6, -1e-6, 2.0, -2.0, torch.inf, -torch.inf, torch.nan, -torch.nan]
+    x = torch.tensor(values, dtype=dtype).repeat(1, 3, 7).requires_grad_()
+    results = F.norm_act(x, None, None, post_act="relu"), x.relu()
+    assert torch.equal(*[torch.autograd.grad(y, x, torch.ones_like(y))[0] for y in results])
+
+
+@pytest.mark.parametrize("kind", ["norm_act", ("none", {"shortcut": True, "post_act": "relu"})])
+@pytest.mark.parametrize(
+    "use", [torch.clone, lambda y: y.T.contiguous(), lambda y: y.sum(0), lambda y: y.sum(1) ** 2]
+)
+def test_a_batch_of_vectors_with_any_upstream_strides(two_threads, kind, use):
+    layer, inputs = layer_and_inputs(kind, shape=(301, 130), dtype=torch.float64)
+    assert_as_stepwise(layer, inputs, call=lambda layer, *inputs: use(layer(*inputs)))
+
+
+@over_layers(["mbconv", "norm_act"])
+@pytest.mark.parametrize("training", [True, False])
+def test_a_norm_with_16_bit_weights_and_statistics(kind, training):
+    layer, inputs = layer_and_inputs(kind, dtype=torch.bfloat16)
+    layer = layer.bfloat16().train(training)
+    found = outcome(layer, inputs)
+    with ck.use_backend("reference"):
+        torch.testing.assert_close(found, outcome(layer, inputs))

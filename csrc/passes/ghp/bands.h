@@ -24,15 +24,15 @@ struct BandBuffer {
   }
 };
 
-// Masked stores are slow on some processors. This stores whole vectors wherever the row has room,
-// and leaves it to the next segment to overwrite the excess.
+// Masked stores are slow on some processors. This stores whole vectors where it may, and leaves
+// it to the next segment to overwrite the excess.
 template <class A>
 struct SegmentWriter : Writer<A> {
   using Writer<A>::Writer;
 
   template <int N, class CursorOf>
   INLINE void store_each(const CursorOf& cursor, const Vec<A>* values) const {
-    if (cursor(0).room < kLanes<A>) return Writer<A>::template store_each<N>(cursor, values);
+    if (!cursor(0).may_overrun) return Writer<A>::template store_each<N>(cursor, values);
     unroll<N>([&](auto i) LAMBDA { chanattn::store(this->data_ + cursor(i).offset, values[i]); });
   }
 };

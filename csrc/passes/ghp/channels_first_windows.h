@@ -6,7 +6,7 @@
 namespace chanattn {
 
 struct SegmentCursor : Cursor<int, false> {
-  Index room;  // Elements from here to the end of the row.
+  bool may_overrun;  // Whether a whole vector from here reaches only elements that come later.
 };
 
 template <class A>
@@ -47,10 +47,11 @@ class ChannelsFirstWindows {
       with_span_size(rows.size(), [&](auto size) LAMBDA {
         for (Index number = 0; number < count; ++number) {
           const Segment& segment = number == 0 ? first_ : number + 1 < count ? middle_ : last_;
-          const auto cursor = [=, column = first_column(number),
-                               lanes = segment.count](int tap) LAMBDA {
-            return SegmentCursor{{row + column + tap * width, c, lanes}, width - column};
-          };
+          const auto cursor = [=, column = first_column(number), lanes = segment.count](int tap)
+                                  LAMBDA {
+                                    return SegmentCursor{{row + column + tap * width, c, lanes},
+                                                         count == 1 || width - column >= kLanes<A>};
+                                  };
           SmallWindow<A, decltype(size)::value, Segment> window{segment, {}};
           unroll<decltype(size)::value>([&](auto tap) LAMBDA {
             x.prefetch_beyond(cursor(tap).offset);
