@@ -50,9 +50,9 @@ def main() -> None:
 
 
 def _run_set(options: argparse.Namespace) -> Iterator[results.Row]:
-    trials = [
-        t for t in SETS[options.set](options.seed, options.device) if t.subject in options.only
-    ]
+    trials = SETS[options.set](options.seed, options.device)
+    cases = list(dict.fromkeys(trial.case for trial in trials))[:: options.every]
+    trials = [trial for trial in trials if trial.subject in options.only and trial.case in cases]
     _compile_ahead([trial for trial in trials if trial.all_baselines], options.device, options.jobs)
     trials.sort(key=lambda trial: trial.max_autotune)  # Tuning is slow, and time may be limited.
     timing.keep_freed_memory()
@@ -92,6 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument(
         "--only", nargs="+", choices=SUBJECTS, default=list(SUBJECTS), metavar="SUBJECT"
     )
+    run.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth input")
     run.add_argument(
         "--jobs",
         type=int,
