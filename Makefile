@@ -33,7 +33,7 @@ bench: $(VENV)/.tools
 	$(BIN)/python -m bench run headline
 
 test-oldest:
-	$(MAKE) test test-targets VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
+	$(MAKE) test test-large test-targets VENV=.venv-oldest PINS="torch==2.11.0 torchvision==0.26.0"
 
 # It builds from a copy, so that no later build inherits the option. The sanitizers see whole-vector
 # accesses in each build, and partial ones in the baseline's.

@@ -25,8 +25,11 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)  # Before `-m` selects.
 def pytest_collection_modifyitems(items):
     for item in items:
+        if item.get_closest_marker("many_kernels") and "[triton" in item.name:
+            item.add_marker(pytest.mark.large)
         if item.get_closest_marker("gpu") and not HAS_GPU:
             item.add_marker(pytest.mark.skip(reason="needs a GPU"))
 

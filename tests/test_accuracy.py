@@ -49,6 +49,7 @@ def test_ops(kernels, case, layout, dtype):
     ],
     ids=str,
 )
+@pytest.mark.many_kernels
 def test_weights_of_another_dtype(kernels, case, dtype, weights):
     assert_accurate(case, case.inputs(dtype=dtype, device=kernels, weights=weights))
 
@@ -79,6 +80,7 @@ def test_each_remainder_of_the_size(kernels, case, layout, height, width):
 
 @over(MAIN_CASES)
 @over_layouts
+@pytest.mark.many_kernels
 def test_widths_that_are_no_power_of_two(kernels, case, layout):
     assert_accurate(case, case.inputs((9, 74, 4, 3), device=kernels, layout=layout))
 
@@ -86,6 +88,7 @@ def test_widths_that_are_no_power_of_two(kernels, case, layout):
 @over(CASES, lambda case: takes_feature_map(case) and not case.is_planar)
 @over_layouts
 @pytest.mark.parametrize("shape", [(2, 12, 19), (2, 12, 3, 4, 5)], ids=["1d", "3d"])
+@pytest.mark.many_kernels
 def test_sequences_and_volumes(kernels, case, layout, shape):
     assert_accurate(case, case.inputs(shape, device=kernels, layout=layout))
 

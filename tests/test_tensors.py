@@ -54,6 +54,7 @@ over_views = pytest.mark.parametrize("view", VIEWS)
 
 @over(MAIN_CASES)
 @over_views
+@pytest.mark.many_kernels
 def test_views_of_every_input(kernels, case, view):
     inputs = case.inputs(device=kernels)
     case(*inputs)  # A plan for the plain layout must not be reused.
@@ -118,6 +119,7 @@ def test_a_sliced_channels_last_feature_map_stays_channels_last(backend, case):
 @over(CASES, takes_feature_map)
 @over_layouts
 @pytest.mark.parametrize("shape", [(2, 16, 1, 1), (2, 1, 5, 7)], ids=str)
+@pytest.mark.many_kernels
 def test_ambiguous_layouts(kernels, case, layout, shape):
     x, *rest = case.inputs(shape, device=kernels)
     memory = torch.channels_last if layout == "nhwc" else torch.contiguous_format
@@ -163,6 +165,7 @@ def test_an_input_changed_before_backward_is_an_error(kernels, case):
 
 @over(MAIN_CASES, takes_feature_map)
 @over_layouts
+@pytest.mark.many_kernels
 def test_fp16_sums_do_not_overflow(kernels, case, layout):
     x, *rest = case.inputs((1, 8, 256, 256), torch.float16, kernels, layout, torch.float32)
     for level in (1, 60000):

@@ -19,6 +19,7 @@ def compiling(**options):
 
 @over_layers([*LAYERS, ("CLocal", {"pre_act": "relu", "shortcut": True})])
 @pytest.mark.parametrize("training", [True, False])
+@pytest.mark.many_kernels
 def test_one_graph_with_the_norm_inside_our_operator(kernels, kind, training):
     (layer, inputs), recorder = fp64_layer(kind, kernels), Recorder()
     found = outcome(

@@ -60,6 +60,7 @@ def test_accuracy(kernels, kind, layout, dtype):
     ("kind", "training"), [(kind, False) for kind in ALL_LAYERS] + [(k, True) for k in MORE_LAYERS]
 )
 @over_layouts
+@pytest.mark.many_kernels
 def test_accuracy_of_each_combination(kernels, kind, layout, training):
     layer, inputs = layer_and_inputs(kind, kernels, layout=layout)
     assert_layer_accurate(layer.train(training), inputs)
@@ -68,6 +69,7 @@ def test_accuracy_of_each_combination(kernels, kind, layout, training):
 @over_layers(LAYERS)
 @over_layouts
 @pytest.mark.parametrize("shape", [(2, 6, 57, 58), (37, 20, 2, 3), (5, 7, 1, 1)], ids=str)
+@pytest.mark.many_kernels
 def test_large_planes_many_samples_and_single_positions(kernels, kind, layout, shape):
     assert_layer_accurate(*layer_and_inputs(kind, kernels, shape, layout=layout))
 
@@ -104,6 +106,7 @@ def test_weights_of_zero_make_every_element_a_tie(kernels, kind, layout):
 @pytest.mark.parametrize("kind", ["mbconv", "gsaca"])
 @over_layouts
 @pytest.mark.parametrize("size", [(3, 6), (4, 5), (14, 15), (18, 19)], ids=str)
+@pytest.mark.many_kernels
 def test_padding_takes_no_part(kernels, kind, layout, size):
     """Every element is far below the activation of the bias, which padding would have."""
     layer, (x, *rest) = layer_and_inputs(kind, kernels, (3, 16, *size), layout=layout)
@@ -126,6 +129,7 @@ def test_near_ties_after_the_activation(kernels, layout):
 @pytest.mark.parametrize(
     ("dtype", "mean", "deviation"), [(torch.float32, 300, 1), (torch.bfloat16, 5, 0.1)], ids=str
 )
+@pytest.mark.many_kernels
 def test_a_mean_that_dwarfs_the_spread(kernels, kind, layout, dtype, mean, deviation):
     layer, (x, *rest) = layer_and_inputs(kind, kernels, (4, 16, 23, 25), dtype, layout)
     x = (mean + deviation * torch.randn_like(x, dtype=torch.float32)).to(dtype)
@@ -139,6 +143,7 @@ def test_a_mean_that_dwarfs_the_spread(kernels, kind, layout, dtype, mean, devia
 
 @over_layers(["mbconv", "resnet", "norm_act"])
 @pytest.mark.parametrize("shape", [(3, 16, 19), (3, 16, 3, 4, 5)], ids=["1d", "3d"])
+@pytest.mark.many_kernels
 def test_sequences_and_volumes(kernels, kind, shape):
     assert_layer_accurate(*layer_and_inputs(kind, kernels, shape, layout="nhwc"))
 
@@ -150,6 +155,7 @@ def test_a_norm_of_vectors(backend):
 @over_layers(["resnet", "gsaca"])
 @over_layouts
 @pytest.mark.parametrize("view", ["nchw", "nhwc", "of_sum"])
+@pytest.mark.many_kernels
 def test_views_of_the_upstream_gradient(kernels, kind, layout, view):
     layer, inputs = layer_and_inputs(kind, kernels, layout=layout)
     assert_layer_accurate(layer, inputs, GRADIENTS[view](torch.randn_like(inputs[0])))
@@ -203,6 +209,7 @@ def test_a_shortcut_of_another_dtype(kernels, dtypes):
 
 
 @over_layers(["eca", "gsaca", "residual"])
+@pytest.mark.many_kernels
 def test_each_gradient_on_its_own(kernels, kind):
     layer, inputs = layer_and_inputs(kind, kernels, dtype=torch.float64, layout="nhwc")
     tensors = [*inputs, *layer.norm.parameters(), *list(layer.parameters())[:1]]
@@ -226,6 +233,7 @@ def test_a_forward_that_keeps_nothing_gives_the_same(kernels, kind, training):
 @pytest.mark.gradcheck
 @over_layers({**LAYERS, **{name: MORE_LAYERS[name] for name in ("eca", "soft")}})
 @over_modes
+@pytest.mark.many_kernels
 def test_finite_differences(backend, kind, training):
     layer, inputs = layer_and_inputs(kind, backend, dtype=torch.float64, layout="nhwc")
     function, weights = as_function(layer.train(training))

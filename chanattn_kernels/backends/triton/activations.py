@@ -2,21 +2,28 @@
 
 import triton
 import triton.language as tl
+from triton.language.extra import libdevice
 
 CLIPPED = ("relu", "relu6", "hardswish", "hardsigmoid")  # Where these are flat, they stop even NaN.
 
 
 @triton.jit
-def sigmoid_pair(logit: tl.tensor) -> tuple:
-    """σ and 1 − σ, each to full relative precision. Their product is the derivative."""
-    tail = tl.exp2(tl.abs(logit) * -1.4426950408889634)  # One instruction, where exp is five.
+def sigmoid_pair(logit: tl.tensor, IS_EXACT: tl.constexpr = False) -> tuple:
+    """σ and 1 − σ, each to full relative precision. Their product is the derivative.
+
+    The quick form rounds the logit once more, which only shows if it was not rounded before.
+    """
+    if IS_EXACT:
+        tail = libdevice.exp(-tl.abs(logit))
+    else:
+        tail = tl.exp2(tl.abs(logit) * -1.4426950408889634)
     larger = 1.0 / (1.0 + tail)
     smaller = tail * larger
     return tl.where(logit < 0.0, smaller, larger), tl.where(logit < 0.0, larger, smaller)
 
 
 @triton.jit
-def activate(logit: tl.tensor, KIND: tl.constexpr) -> tuple:
+def activate(logit: tl.tensor, KIND: tl.constexpr, IS_EXACT: tl.constexpr = False) -> tuple:
     """The value and the derivative. The compiler drops whichever is not used."""
     one = tl.full(logit.shape, 1.0, logit.dtype)
     if KIND == "sigmoid":
@@ -32,7 +39,7 @@ def activate(logit: tl.tensor, KIND: tl.constexpr) -> tuple:
         derivative = tl.where(logit > 0.0, one, one * 0.01)
         value = logit * derivative
     elif KIND == "silu":
-        share, rest = sigmoid_pair(logit)
+        share, rest = sigmoid_pair(logit, IS_EXACT)
         value = logit * share
         derivative = share * (1.0 + logit * rest)
     elif KIND == "gelu":

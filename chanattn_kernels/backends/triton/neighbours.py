@@ -85,7 +85,7 @@ def prologue(x: Source, norm: Norm, raw: tl.tensor) -> Activated:
     value = tl.fma(raw, norm.scale, norm.shift) if x.HAS_NORM else raw
     derivative = tl.full(raw.shape, 1.0, raw.dtype)
     if x.ACTIVATION != "":
-        value, derivative = activate(value, x.ACTIVATION)
+        value, derivative = activate(value, x.ACTIVATION, IS_EXACT=not x.HAS_NORM)
     return Activated(value, derivative, raw - norm.mean)
 
 
