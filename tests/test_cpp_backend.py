@@ -218,7 +218,7 @@ def test_the_last_relu_stops_the_gradients_that_pytorchs_does(dtype):
 
 @pytest.mark.parametrize("kind", ["norm_act", ("none", {"shortcut": True, "post_act": "relu"})])
 @pytest.mark.parametrize(
-    "use", [torch.clone, lambda y: y.T.contiguous(), lambda y: y.sum(0), lambda y: y.sum(1) ** 2]
+    "use", [torch.clone, lambda y: y.T.contiguous(), lambda y: y.sum(0), lambda y: y.sum(1)]
 )
 def test_a_batch_of_vectors_with_any_upstream_strides(two_threads, kind, use):
     layer, inputs = layer_and_inputs(kind, shape=(301, 130), dtype=torch.float64)

@@ -62,17 +62,17 @@ INLINE Vec<float> exp(Vec<float> x) {
 
 inline Vec<double> quick_sigmoid(Vec<double> x) { return 1 / (1 + exp(-x)); }
 
-// With half the work of `exp`, in a short chain of steps. It is right to three units of rounding,
-// plus |x|/8 units where x is negative. NaN gives any value.
+// With half the work of `exp`, in a short chain of steps. It is right to three units of rounding.
+// NaN gives any value.
 INLINE Vec<float> quick_sigmoid(Vec<float> x) {
   using V = Vec<float>;
   constexpr float kRounder = 0x1.8p23f + 127;  // Leaves the biased exponent in the lowest bits.
   const V bounded = clamp(x, -89.f, 87.f);     // At the lower end, 2ⁿ is infinite.
   const V shifted = kRounder - bounded * 1.44269504f, n = shifted - kRounder;
-  const V r = bounded * 1.44269504f + n, square = r * r;
+  const V r = (bounded + n * 0.693359375f) - n * 2.12194440e-4f, square = r * r;
   const V high =
-      (r * -0.00132647192f + 0.00967154186f) * square + (r * -0.0555073395f + 0.240222409f);
-  const V series = high * square + (r * -0.693147004f + 1);  // A minimax fit to 2⁻ʳ.
+      (r * -0.00829030972f + 0.0418980559f) * square + (r * -0.166676368f + 0.499991471f);
+  const V series = high * square + (r * -0.999999745f + 1);  // A minimax fit to exp(−r).
   return 1 / (series * (V)((Words)shifted << 23) + 1);
 }
 
