@@ -178,7 +178,8 @@ def test_inputs_with_a_view_bit(kernels, case, bit):
 @over(CASES, lambda case: case.function != "channel_attention")
 def test_what_is_saved_is_written_in_full(kernels, case):
     """Fresh tensors hold NaN in the tests, or the largest integer."""
-    for saved in case(*case.inputs((3, 20, 5, 7), device=kernels)).grad_fn.saved_tensors:
+    y = case(*case.inputs((3, 20, 5, 7), device=kernels))
+    for saved in y.grad_fn.saved_tensors:
         assert (saved.isfinite() if saved.is_floating_point() else saved != 2**15 - 1).all()
 
 

@@ -84,9 +84,9 @@ def ghp_forward(
             below = _load_row(x, first, 2, tiling, WINDOWS_PER_LANE)
             for i in tl.static_range(WINDOWS_PER_LANE):
                 taps = _three(above, i) + _three(level, i) + _three(below, i)
-                peak = taps[0].value
+                peak = _value(taps, 0)
                 for tap in tl.static_range(1, TAPS):
-                    peak = maximum(peak, taps[tap].value)
+                    peak = maximum(peak, _value(taps, tap))
                 exists = mask if i == 0 else mask & (q + i < grid.across)
                 if grid.HAS_CODES:
                     code = _encode(taps, peak, grid.temperature, x)
@@ -117,11 +117,17 @@ def _tap_sums(taps: tl.tuple, peak: tl.tensor, temperature: Temperature) -> tupl
     total = tl.zeros_like(peak)
     weighted, moment = total, total
     for tap in tl.static_range(TAPS):
-        term = softmax_term(taps[tap].value, peak, temperature)
+        value, derivative, centred = taps[tap]
+        term = softmax_term(value, peak, temperature)
         total += term
-        weighted += term * taps[tap].derivative
-        moment += term * taps[tap].derivative * taps[tap].centred
+        weighted += term * derivative
+        moment += term * derivative * centred
     return total, weighted, moment
+
+
+@triton.jit
+def _value(taps: tl.tuple, TAP: tl.constexpr) -> tl.tensor:
+    return taps[TAP][0]  # Triton 3.6 drops the field names of an `Activated` in a returned tuple.
 
 
 @triton.jit
@@ -136,10 +142,10 @@ def _encode(taps: tl.tuple, peak: tl.tensor, temperature: Temperature, x: Source
     lowest = peak
     marks = tl.zeros(peak.shape, tl.int32)
     for tap in tl.static_range(TAPS):
-        counts = taps[tap].value >= reach
+        counts = _value(taps, tap) >= reach
         marks = tl.where(counts, marks + (_ONE_TIE + (1 << tap)), marks)
         if x.HAS_PROLOGUE or x.pointer.dtype.element_ty != tl.float16:  # fp16 has no near ties.
-            lowest = tl.where(counts, tl.minimum(lowest, taps[tap].value), lowest)
+            lowest = tl.where(counts, tl.minimum(lowest, _value(taps, tap)), lowest)
     ties = marks >> TAPS
     return tl.where(peak - lowest == 0.0, marks + ((ties * (ties - 1)) << TAPS), 0)
 
