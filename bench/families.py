@@ -1,12 +1,13 @@
-"""Checks `accelerate` on the smallest model of each timm and torchvision family.
+"""Checks `accelerate` on each timm and torchvision family, and on other libraries' models.
 
     python -m bench.families [FAMILY ...]
 
-A family is one source file of the library. Where it uses several kinds of block, the smallest
-model with each kind is checked. Exits with 1 if an output or a gradient changes.
+A family is one source file of the library. The smallest model with each kind of block is checked.
+Exits with 1 if an output, a gradient or a running statistic changes.
 """
 
 import argparse
+import copy
 import inspect
 import sys
 import warnings
@@ -21,11 +22,12 @@ import torch
 import torchvision
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import Report, forward
-from chanattn_kernels.convert.lookalikes import find_lookalikes
-from chanattn_kernels.convert.registry import find_recipe
+from chanattn_kernels.convert import Report, fusions
+
+from . import other_libraries
 
 # Models run in fp64, where the largest error is an fp32 constant in hardsigmoid's gradient.
 TOLERANCE = 1e-6
@@ -36,7 +38,7 @@ Builder = Callable[[], nn.Module]
 
 class Result(NamedTuple):
     report: Report
-    error: float  # The largest relative error; 0 where nothing was changed.
+    error: float  # The largest relative error.
 
 
 class _MetaWeights(TorchFunctionMode):
@@ -70,14 +72,17 @@ def families() -> dict[str, dict[str, Builder]]:
 
 def representatives(builders: dict[str, Builder]) -> list[str]:
     """The smallest model with each class of channel attention."""
-    smallest: dict[type, tuple[int, str]] = {}
+    by_classes: dict[frozenset[type], tuple[int, str]] = {}
     for name, build in builders.items():
         model = _without_weights(build)
         candidate = (sum(weight.numel() for weight in model.parameters()), name)
-        known = [module for module in model.modules() if find_recipe(type(module))]
-        for cls in map(type, [*known, *find_lookalikes(model)]):
-            smallest[cls] = min(candidate, smallest.get(cls, candidate))
-    return sorted({name for _, name in smallest.values()})
+        classes = frozenset(map(type, model.modules()))
+        by_classes[classes] = min(candidate, by_classes.get(classes, candidate))
+    smallest: dict[tuple[str, str], str] = {}
+    for _, name in sorted(by_classes.values()):
+        for entry in ck.accelerate(_without_weights(builders[name]), attention_only=True).entries:
+            smallest.setdefault((entry.class_name, entry.status), name)
+    return sorted(set(smallest.values()))
 
 
 def _without_weights(build: Builder) -> nn.Module:
@@ -89,30 +94,34 @@ def _without_weights(build: Builder) -> nn.Module:
             return build()
 
 
-def check(build: Builder) -> Result:
-    """Outputs and gradients with and without acceleration."""
+def check(build: Builder, make_inputs: Callable[[], list[Tensor]] | None = None) -> Result:
+    """A training step with and without acceleration, and then one in evaluation mode."""
     torch.manual_seed(0)
-    model = build()
-    if type(model).__module__.startswith("torchvision.models.detection"):
-        model = model.get_submodule("backbone")  # The rest needs boxes, and has no attention.
-    report = ck.accelerate(model.double().eval())
-    if not report.fused:
-        return Result(report, 0.0)
-    for module in model.modules():
-        if hasattr(module, "running_mean"):
-            module.train()  # Untrained statistics would let the signal die out.
-    for weight in model.parameters():
+    stock = build().double()
+    if type(stock).__module__.startswith("torchvision.models.detection"):
+        stock = stock.get_submodule("backbone")  # The rest needs boxes, and has no attention.
+    for weight in stock.parameters():
         if weight.abs().max() < 1e-3:  # A residual scale near zero would hide its block.
             fan_in = weight.shape[1:].numel()
             nn.init.uniform_(weight, 0.1 / fan_in, 0.5 / fan_in)
-    x = torch.randn(3, *_input_size(model), dtype=torch.float64, requires_grad=True)
-    with mock.patch.object(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0):  # These feature maps are tiny.
-        found = list(_step(model, x, report))
-    ck.restore(model)
-    pairs = zip(found, _step(model, x, report), strict=True)
+    for module in stock.modules():
+        if hasattr(module, "running_mean"):
+            module.momentum = 0.9  # type: ignore[assignment]  # Or the signal would die out.
+    report = ck.accelerate(fast := copy.deepcopy(stock))
+    inputs = make_inputs() if make_inputs else [torch.randn(3, *_input_size(stock))]
+    errors = []
+    with (  # These feature maps are tiny.
+        mock.patch.object(fusions, "FEWEST_ELEMENTS_TO_SPLIT", 0),
+        mock.patch.dict(fusions.FEWEST_ELEMENTS_FOR_A_NORM, training=0),
+    ):
+        for training in (True, False):
+            found = list(_step(fast.train(training), inputs, report))
+            for ours, exact in zip(
+                found, _step(stock.train(training), inputs, report), strict=True
+            ):
+                errors.append((ours - exact).norm() / exact.norm())
     # Dividing by a gradient of zero gives NaN, so a block that takes no part fails too.
-    errors = torch.stack([(ours - stock).norm() / stock.norm() for ours, stock in pairs])
-    return Result(report, errors.max().item())
+    return Result(report, torch.stack(errors).max().item())
 
 
 def _input_size(model: nn.Module) -> tuple[int, ...]:
@@ -124,39 +133,45 @@ def _input_size(model: nn.Module) -> tuple[int, ...]:
     return config.get("min_input_size") or SMALL_INPUT
 
 
-def _step(model: nn.Module, x: Tensor, report: Report) -> Iterator[Tensor]:
-    """The output, the gradient of x, that of all weights, and that of each block's weights."""
-    output = model(x)
-    y = _joined(list(output.values()) if isinstance(output, dict) else [output])
-    model.zero_grad()
-    x.grad = None
+def _step(model: nn.Module, inputs: list[Tensor], report: Report) -> Iterator[Tensor]:
+    """The output, the buffers, and the gradients of x, all weights and each block's weights."""
+    x, *others = (tensor.double() for tensor in inputs)
     torch.manual_seed(1)
+    y = _joined(tree_leaves(model(x.requires_grad_().clone(), *others)))
+    model.zero_grad()
     y.backward(torch.randn_like(y))
     yield y.detach()
+    yield _joined([torch.ones(1), *(t for t in model.buffers() if t.isfinite().all())])
     yield _joined([x.grad])
     for path in ["", *(entry.path for entry in report.fused)]:
         yield _joined([weight.grad for weight in model.get_submodule(path).parameters()])
 
 
-def _joined(tensors: list[Tensor | None]) -> Tensor:
-    return torch.cat([tensor.flatten() for tensor in tensors if tensor is not None])
+def _joined(tensors: list[Any]) -> Tensor:
+    return torch.cat([tensor.flatten() for tensor in tensors if isinstance(tensor, Tensor)])
+
+
+def _checks(family: str, known: dict[str, dict[str, Builder]]) -> Iterator[tuple[str, Result]]:
+    if family in known:
+        return ((name, check(known[family][name])) for name in representatives(known[family]))
+    return ((name, check(*case)) for name, case in other_libraries.FAMILIES[family]().items())
 
 
 def main() -> int:
     known = families()
+    names = [*known, *other_libraries.FAMILIES]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("families", nargs="*", metavar="FAMILY", help="such as timm.resnet")
-    chosen = parser.parse_args().families or known
-    if unknown := [family for family in chosen if family not in known]:
-        parser.error(f"no family is called {unknown[0]}; there are {', '.join(known)}")
+    chosen = parser.parse_args().families or names
+    if unknown := [family for family in chosen if family not in names]:
+        parser.error(f"no family is called {unknown[0]}; there are {', '.join(names)}")
     warnings.filterwarnings("ignore", module="torchvision|timm")
     print(f"Back end: {ck.backend_for(torch.ones(1, dtype=torch.float64))}")
     tally: Counter[tuple[str, str]] = Counter()
     changed = []
     for family in chosen:
         is_fused = set()
-        for name in representatives(known[family]):
-            report, error = check(known[family][name])
+        for name, (report, error) in _checks(family, known):
             print(f"\n{family}: {name}, relative error {error:.1e}\n{report}", flush=True)
             is_fused |= {entry.status != "left alone" for entry in report.entries}
             if not error <= TOLERANCE:

@@ -40,20 +40,32 @@ def check(op: Op, given: Given) -> None:
 
 def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Tensor:
     """`x · excite(squeeze(x))`, with the squeeze and the scale linked so that dx takes one pass."""
+    z, link = run_squeeze(squeeze, x)
+    return run_scale(x, excite(z), link)
+
+
+def run_squeeze(squeeze: Op, x: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """z, and a link that serves at most one `run_scale`."""
     route = _find_route(squeeze, {"x": x})
     if route == "reference" or not (x.requires_grad and torch.is_grad_enabled()):
-        return run(SCALE, {"x": x, "gate": excite(run(squeeze, {"x": x}))})
+        return run(squeeze, {"x": x}), []
     if isinstance(route, Plan):
-        z, *placeholders = functions.LinkedSqueeze.apply(route, x)
+        z, *link = functions.LinkedSqueeze.apply(route, x)
     else:
-        z, *placeholders = tracing.apply("squeeze", route, squeeze, {"x": x})
-    inputs = {"x": x, "gate": excite(z)}
+        z, *link = tracing.apply("squeeze", route, squeeze, {"x": x})
+    return z, link
+
+
+def run_scale(x: Tensor, gate: Tensor, link: list[Tensor]) -> Tensor:
+    inputs = {"x": x, "gate": gate}
+    if not link:
+        return run(SCALE, inputs)
     route = _find_route(SCALE, inputs)
     if isinstance(route, Plan):
-        return functions.LinkedScale.apply(route, *inputs.values(), *placeholders)
+        return functions.LinkedScale.apply(route, x, gate, *link)
     if route == "reference":
         return pipeline.evaluate(SCALE, inputs)
-    return tracing.apply("scale", route, SCALE, inputs, placeholders)[0]
+    return tracing.apply("scale", route, SCALE, inputs, link)[0]
 
 
 def _present(given: Given) -> Inputs:

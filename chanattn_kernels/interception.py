@@ -18,7 +18,6 @@ from types import (
 from typing import Any, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import torch_private
@@ -26,9 +25,9 @@ from .module_private import CALL_METHODS
 
 # What the arithmetic of a gate or an activation can call, though the bytecode names no method.
 _OPERATORS = ("__mul__", "__rmul__", "__imul__", "__add__", "__radd__", "__iadd__", "__truediv__")
-# The reference calls these in a block's place, without kernels or for a second derivative.
-_SUBSTITUTES = ((F, "linear"), (F, "relu6"), (torch, "sigmoid"), (Tensor, "mean"))
 _BUILTIN_TYPES = (BuiltinFunctionType, MethodDescriptorType, WrapperDescriptorType)
+
+Places = dict[tuple[Any, str], Any]  # Callables, by their owner and name.
 
 
 class _Survey(NamedTuple):
@@ -63,11 +62,6 @@ def find_patch(cls: type, attributes: Container[str] = ()) -> str:
     return patch
 
 
-def forward_methods(cls: type) -> tuple[tuple[str, Any], ...]:
-    """`forward`, and the other methods of the class that it calls, each with its name."""
-    return tuple((name, getattr(cls, name)) for name in _survey(cls).methods)
-
-
 def _survey(cls: type) -> _Survey:
     survey = _surveys.get(cls)
     if survey is None or not survey.is_current():
@@ -81,8 +75,9 @@ def _survey_as_constants(cls: type) -> tuple[str, tuple[str, ...], tuple[tuple[s
     return survey.patch, survey.methods, survey.functions
 
 
-def _take_survey(cls: type) -> _Survey:
-    found: dict[tuple[Any, str], Any] = {}
+def callees(owner: Any, name: str, cls: type = object) -> Places:
+    """A callable and those that it reaches. `cls` is the class whose methods are followed."""
+    found: Places = {}
 
     def visit(owner: Any, name: str) -> None:
         value = getattr(owner, name, None)
@@ -97,25 +92,33 @@ def _take_survey(cls: type) -> _Survey:
             if not is_thin or _stem(next_name) == _stem(name):
                 visit(next_owner, next_name)
 
-    visit(cls, "forward")
-    methods = tuple(name for owner, name in found if owner is cls)
-    found.update({(cls, name): getattr(cls, name) for name in CALL_METHODS})
-    if not cls.__module__.startswith("torch.nn."):  # Once for the block is enough.
-        found.update({place: getattr(*place) for place in _SUBSTITUTES})
+    visit(owner, name)
+    return found
+
+
+def first_patch(places: Places) -> str:
+    """The name of one of them that is patched, or ""."""
     patches = (
         f"{owner.__name__}.{name}"
-        for (owner, name), value in found.items()
+        for (owner, name), value in places.items()
         if not _is_original(owner, name, value)
     )
+    return next(patches, "")
+
+
+def _take_survey(cls: type) -> _Survey:
+    found = callees(cls, "forward", cls)
+    methods = tuple(name for owner, name in found if owner is cls)
+    found.update({(cls, name): getattr(cls, name) for name in CALL_METHODS})
     functions = tuple(
         (owner.__name__, name)
         for owner, name in found
         if isinstance(owner, ModuleType) and sys.modules.get(owner.__name__) is owner
     )
-    return _Survey(_identity_test(found), functions, methods, next(patches, ""))
+    return _Survey(_identity_test(found), functions, methods, first_patch(found))
 
 
-def _identity_test(found: dict[tuple[Any, str], Any]) -> Callable[[], bool]:
+def _identity_test(found: Places) -> Callable[[], bool]:
     """`lambda: owner0.forward is value0 and ...`, which is several times as fast as a loop."""
     scope: dict[str, Any] = {}
     terms = []

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn.modules import module as torch_module
 
 _BLANK_STATE = vars(nn.Module())
+_TABLES = ("_parameters", "_buffers", "_modules")
 
 # The methods through which a call reaches `forward`, and `forward` its layers and weights.
 CALL_METHODS = ("__call__", "_call_impl", "__getattr__")
@@ -40,10 +41,14 @@ def has_legacy_backward_hook(block: nn.Module) -> bool:
     return bool(block._backward_hooks) and not block._is_full_backward_hook
 
 
-def child(module: nn.Module, name: str) -> Any:
-    """`getattr`, several times as fast for a submodule."""
-    found = module._modules.get(name)
-    return getattr(module, name) if found is None else found
+def table_of(module: nn.Module, name: str) -> str:
+    """Where `Module.__getattr__` would find the name, or ""."""
+    tables = () if name in module.__dict__ else _TABLES
+    return next((table for table in tables if name in getattr(module, table)), "")
+
+
+def member(module: nn.Module, table: str, name: str) -> Any:
+    return getattr(module, table)[name]
 
 
 def buffer(module: nn.Module, name: str) -> Any:
@@ -77,7 +82,7 @@ def bare_copy(module: nn.Module, convert: Callable[[Any, bool], Any]) -> nn.Modu
     for name, value in vars(module).items():
         if name not in _BLANK_STATE and not _shadows_method(module, name):
             vars(twin)[name] = convert(value, False)
-    for table in ("_parameters", "_buffers", "_modules"):
+    for table in _TABLES:
         for name, value in getattr(module, table).items():
             getattr(twin, table)[name] = convert(value, table == "_buffers")
     return twin

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from . import checks, interception, module_private, recomputation, torch_private
@@ -18,8 +19,25 @@ class BatchNorm(NamedTuple):
     inputs: dict[str, Tensor | None]
 
 
+class BatchNormCall(NamedTuple):
+    """`F.batch_norm` with all but its input, as a forward was about to call it."""
+
+    running_mean: Tensor | None
+    running_var: Tensor | None
+    weight: Tensor | None
+    bias: Tensor | None
+    training: bool
+    momentum: float
+    eps: float
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return F.batch_norm(x, *self)
+
+
 def read(norm: Any, x: Tensor) -> BatchNorm | None:
     """None for a norm that has to be called: of another kind, watched, or about to raise."""
+    if type(norm) is BatchNormCall:
+        return _read_call(norm, x)
     found = _read(norm, x) if _can_stand_in(norm, x) else None
     if torch_private.may_be_checkpointed():
         is_fused = recomputation.settle(norm, found is not None, torch_private.checkpoint_runs())
@@ -39,6 +57,19 @@ def _can_stand_in(norm: Any, x: Tensor) -> bool:
         and not (module_private.is_customised(norm) or module_private.has_global_hooks())
         and not interception.find_patch(kind, norm.__dict__)
     )
+
+
+def _read_call(call: BatchNormCall, x: Tensor) -> BatchNorm | None:
+    mean, variance, weight, bias, training, momentum, eps = call
+    if (mean is None) != (variance is None) or not eps > 0:
+        return None
+    if x.numel() == x.shape[1] if training else mean is None:
+        return None
+    inputs = {"norm_weight": weight, "norm_bias": bias}
+    statistics = {"norm_running_mean": mean, "norm_running_var": variance}
+    momentum = float(momentum) if training and mean is not None else 0.0
+    options = "batch" if training else "running", float(eps), momentum, False
+    return BatchNorm(options, inputs | statistics)
 
 
 def _read(norm: Any, x: Tensor) -> BatchNorm | None:

@@ -174,7 +174,7 @@ NEIGHBOURS = Stage(
         Input("branch_scale", Role.CONSTANT, "N", optional=True, extra_ones="after"),
         Input("shortcut", Role.FEATURE_MAP, optional=True, is_kept=False),
         *_statistics(Role.UPDATED, "batch"),
-        # It comes with those two, and grows by 1 before they are updated.
+        # If it comes with those two, it grows by 1 before they are updated.
         Input("norm_batches", Role.UPDATED, optional=True, is_kept=False, dtype=torch.int64),
     ),
     tuple(

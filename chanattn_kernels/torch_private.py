@@ -16,6 +16,16 @@ from torch.utils._python_dispatch import _disable_current_modes, _get_current_di
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
+assertion = torch._assert
+log_api_usage = torch._C._log_api_usage_once
+
+
+def is_rank_check(function: Callable[..., object]) -> bool:
+    """Whether this is a BatchNorm's test of its input's rank, which does nothing else."""
+    norms = nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d
+    home = getattr(function, "__globals__", {}).get("__name__")
+    return home == nn.BatchNorm2d.__module__ and any(function is c._check_input_dim for c in norms)
+
 
 def is_transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode differentiation is running."""

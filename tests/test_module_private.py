@@ -46,7 +46,8 @@ def test_legacy_backward_hooks_are_told_apart():
 def test_layers_and_weights_are_found():
     layer = nn.Linear(2, 2, bias=False)
     model = nn.Sequential(layer, layer)
-    assert module_private.child(model, "1") is layer
+    assert module_private.member(model, module_private.table_of(model, "1"), "1") is layer
+    assert module_private.table_of(layer, "in_features") == ""
     assert module_private.members(model) == [layer, layer]
     weight, bias = module_private.weight_and_bias(layer)
     assert weight is layer.weight

@@ -19,8 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from torchvision.ops import SqueezeExcitation
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import forward
-from tests.convert.support import CHANNELS, feature_map, network, twins, uses_kernels
+from tests.convert.support import CHANNELS, feature_map, fuse_any_size, network, twins, uses_kernels
 
 plain = functools.partial(checkpoint, use_reentrant=False)
 reentrant = functools.partial(checkpoint, use_reentrant=True)
@@ -89,7 +88,7 @@ VISITORS = {
 
 @pytest.fixture(autouse=True)
 def _tiny_feature_maps_reach_the_kernels(monkeypatch):
-    monkeypatch.setattr(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0)
+    fuse_any_size(monkeypatch)
 
 
 def gradients(model, x):

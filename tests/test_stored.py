@@ -9,8 +9,7 @@ import pytest
 import torch
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import forward, swap
-from tests.convert.support import uses_kernels
+from tests.convert.support import fuse_any_size, uses_kernels
 from tests.stored.write import MODULES
 
 FOLDERS = sorted(path.parent for path in Path(__file__).parent.glob("stored/*/states.pt.xz"))
@@ -62,13 +61,8 @@ def test_pickled_modules(folder):
 
 
 @over_releases
-@pytest.mark.parametrize("same_code", [True, False], ids=["as installed", "other versions"])
-def test_pickled_accelerated_models(folder, same_code, monkeypatch):
-    monkeypatch.setattr(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0)
-    if not same_code:  # Another Python or another release of the library has other bytecode.
-        monkeypatch.setattr(swap, "_classes", {})
-        monkeypatch.setattr(swap, "_fingerprint", lambda *_: "other")
-        monkeypatch.setattr(swap, "_accelerated_class", swap._accelerated_class.__wrapped__)
+def test_pickled_accelerated_models(folder, monkeypatch):
+    fuse_any_size(monkeypatch)
     generator = torch.get_rng_state()
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)

@@ -1,4 +1,4 @@
-"""Which recipe a class has: the user's, or a library's."""
+"""The classes that are known by name: our own blocks, and those that users have described."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,8 +6,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from .. import checks, modules
-from . import libraries
-from .recipe import POOLED_SHAPES, Recipe
+from .description import POOLED_SHAPES, Description
 
 OWN_BLOCKS: dict[str, type[nn.Module]] = {
     "gsaca": modules.GSACA,
@@ -22,7 +21,7 @@ OWN_BLOCKS: dict[str, type[nn.Module]] = {
     "gsop": modules.GSoP,
 }
 
-_registered: dict[type, Recipe] = {}
+_registered: dict[type, Description] = {}
 
 
 def register_block(
@@ -35,7 +34,7 @@ def register_block(
     excite: Callable[[Any, Tensor], Tensor] | None = None,
     channels: Callable[[Any], int] | None = None,
 ) -> None:
-    """Tells `accelerate` and `replace_attention` of a class that computes `x · f(mean of x)`.
+    """Describes a class that computes `x · f(mean of x)` in a forward that cannot be read.
 
     Args:
         cls: The class. `accelerate` checks each instance against this description.
@@ -65,24 +64,18 @@ def register_block(
     if spatial_dims not in (1, 2, 3):
         raise ValueError(f"spatial_dims must be 1, 2 or 3; got {spatial_dims!r}")
     checks.choice("pooled_shape", pooled_shape, POOLED_SHAPES)
-    _registered[cls] = Recipe(tuple(layers), pool, spatial_dims, pooled_shape, excite, channels)
+    _registered[cls] = Description(
+        tuple(layers), pool, spatial_dims, pooled_shape, excite, channels
+    )
 
 
-def find_recipe(cls: type) -> tuple[type, Recipe] | None:
-    """The nearest of the class and its bases that has a recipe, and that recipe."""
-    for base in cls.__mro__:
-        recipe = _registered.get(base) or libraries.RECIPES.get(qualified_name(base))
-        if recipe:
-            return base, recipe
-    return None
+def find_description(cls: type) -> Description | None:
+    """That of the class, or of its nearest base that has one."""
+    return next((_registered[base] for base in cls.__mro__ if base in _registered), None)
 
 
 def is_own_block(module: nn.Module) -> bool:
     return isinstance(module, (*OWN_BLOCKS.values(), modules.ChannelAttention))
-
-
-def qualified_name(cls: type) -> str:
-    return f"{cls.__module__}.{cls.__qualname__}"
 
 
 def check_model(model: object) -> None:

@@ -1,5 +1,6 @@
 """Puts new blocks in the place of a model's channel attention."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Iterator
 from itertools import chain
@@ -7,10 +8,14 @@ from typing import Any, TypeVar
 
 from torch import Tensor, nn
 
-from .. import checks
+from .. import checks, torch_private
 from ..modules.base import Block, hidden_width
-from .lookalikes import find_lookalikes
-from .registry import OWN_BLOCKS, check_model, find_recipe, is_own_block
+from .graph import Node
+from .matching import find_blocks, find_unpooled_gates
+from .registry import OWN_BLOCKS, check_model, find_description, is_own_block
+from .survey import glance_at, holders_of_blocks
+from .swap import stock_class
+from .verify import find_mismatch
 from .widths import block_widths, output_width
 
 Model = TypeVar("Model", bound=nn.Module)
@@ -44,14 +49,17 @@ def replace_attention(model: Model, block: str | Callable[..., nn.Module], **opt
     """
     check_model(model)
     _check_block(block, options)
-    if _is_attention(model):
+    with torch_private.without_modes():
+        obstacles = _candidates(model)
+    blocks = {module for module, obstacle in obstacles.items() if not obstacle}
+    if model in blocks:
         raise ValueError(
             f"model must contain the blocks to replace; got a {type(model).__name__}, which is "
             "one itself. Construct the new block directly"
         )
-    sites = list(_sites(model))
+    sites = list(_sites(model, blocks))
     skipped = "; ".join(
-        sorted({f"{type(m).__name__} ({reason})" for m, reason in find_lookalikes(model).items()})
+        sorted({f"{type(m).__name__} ({reason})" for m, reason in obstacles.items() if reason})
     )
     if not sites:
         raise ValueError(
@@ -82,19 +90,51 @@ def _check_block(block: object, options: dict[str, Any]) -> None:
         )
 
 
-def _is_attention(module: nn.Module) -> bool:
-    return (
-        is_own_block(module) or isinstance(module, ChannelsLast) or bool(find_recipe(type(module)))
-    )
+def _candidates(model: nn.Module) -> dict[nn.Module, str]:
+    """The modules that hold channel attention, each with the reason why it must stay, or ""."""
+    holders = holders_of_blocks(model)
+    found = {}
+    for module in model.modules():
+        if is_own_block(module) or isinstance(module, ChannelsLast):
+            found[module] = ""
+        elif id(module) in holders or find_description(type(module)):
+            found[module] = replacement_obstacle(module)
+    return found
 
 
-def _sites(model: nn.Module) -> Iterator[tuple[str, nn.Module, int | None]]:
+def replacement_obstacle(module: nn.Module) -> str:
+    """Why the module is not just `x · gate` or `x + x · gate`, or ""."""
+    stock = stock_class(module)
+    if others := list(inspect.signature(stock.forward).parameters)[2:]:
+        return f"its forward also takes {', '.join(others)}"
+    description = find_description(stock)
+    if description and not find_mismatch(module, stock, description):
+        return ""
+    return "" if _channel_axis(module) else "its forward does more than scale the channels"
+
+
+def _channel_axis(module: nn.Module) -> int | None:
+    """None unless the forward returns a block of its input."""
+    graph = glance_at(module).graph
+    found = [(each.x, each.product, each.layout.channel_axis) for each in find_blocks(graph)]
+    for x, product, axis in [*found, *((*pair, 1) for pair in find_unpooled_gates(graph))]:
+        result = graph.result
+        if isinstance(result, Node) and result.name == "contiguous":
+            result = result.args[0]
+        is_residual = isinstance(result, Node) and result.name == "add"
+        is_result = result is product or (is_residual and set(result.inputs) == {x, product})
+        if is_result and graph.values.get(x) is graph.values[graph.nodes[1]][0]:
+            return axis
+    return None
+
+
+def _sites(model: nn.Module, blocks: set[nn.Module]) -> Iterator[tuple[str, nn.Module, int | None]]:
     """Each outermost block with its path, and the width of the last layer before it."""
     inside, width = None, None
     for path, module in model.named_modules(remove_duplicate=False):
         if inside and path.startswith(inside):
             continue
-        if _is_attention(module):
+        if module in blocks:
             inside = f"{path}."
             yield path, module, width
         else:
@@ -147,7 +187,8 @@ def _geometry(old: nn.Module) -> tuple[int | None, int | None, bool]:
         return (*_geometry(old.block)[:2], True)
     if isinstance(old, Block):
         return old.channels, getattr(old, "rd_channels", None), False
-    found = find_recipe(type(old))
-    if found is None:  # A user's excitation, whose layers may read more than C values.
+    if is_own_block(old):  # A user's excitation, whose layers may read more than C values.
         return None, None, False
-    return (*block_widths(old, found[1]), found[1].pooled_shape == "last")
+    description = find_description(type(old))
+    is_last = description.pooled_shape == "last" if description else _channel_axis(old) == -1
+    return (*block_widths(old), is_last)

@@ -1,43 +1,58 @@
-"""Moves one instance to a subclass whose `forward` is fused, and back.
+"""Moves one instance to a subclass whose `forward` runs a fused program, and back.
 
-Nothing but the class changes, so parameters, hooks and `state_dict` keys stay as they are. A
-`forward` bound to the instance would be simpler, but a replica would run the original's weights.
+Parameters, hooks and `state_dict` keys stay as they are. A `forward` bound to the instance would be
+simpler, but a replica would run the original's weights.
 """
 
 import functools
-import hashlib
-import inspect
 import warnings
-from collections.abc import Callable
-from types import CodeType
+from types import FunctionType
 from typing import Any, ClassVar
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
-from ..interception import find_patch, forward_methods
-from .forward import fused_forward
-from .layers import learn_library_nonlinearities
-from .recipe import Recipe
-from .registry import find_recipe
-from .verify import find_mismatch
+from .. import checks, module_private, recomputation, torch_private
+from .analysis import analyse
+from .program import Program, write_program
 
-Methods = tuple[tuple[str, Callable[..., Any]], ...]
+_STATE = "chanattn_programs"
+_MOST_PROGRAMS = 16  # Beyond that, a module's state changes too often for reading to pay.
 
-# By stock class, recipe and fingerprint, so that a copy gets the class of its original.
-_classes: dict[tuple[type, Recipe, str], type[nn.Module]] = {}
+
+class Programs:
+    """One for each state that a module has been called in. A copy starts with none."""
+
+    def __init__(self, fuses_norms: bool = True, blocks: int = 1) -> None:
+        self.fuses_norms, self.blocks = fuses_norms, blocks
+        self.known: list[Program] = []
+
+    def __reduce__(self) -> Any:
+        return Programs, (self.fuses_norms, self.blocks)
+
+    def find(self, module: nn.Module, stock: type, args: Any, kwargs: Any) -> Program | None:
+        for program in self.known:
+            if program.holds(module, args, kwargs):
+                return program
+        if len(self.known) >= _MOST_PROGRAMS:
+            return None
+        reading, sites = analyse(module, stock, args, kwargs, self.fuses_norms)
+        program = write_program(reading.graph, sites, stock.__name__)
+        reading.graph.values.clear()
+        self.known.append(program)
+        return program
 
 
 class Accelerated(nn.Module):
-    """The first base of every accelerated block. The second is its stock class."""
+    """The first base of every accelerated module. The second is its stock class."""
 
     chanattn_stock: ClassVar[type]
-    chanattn_fingerprint: ClassVar[str]  # Of the code that was checked.
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         # The class is made at run time, so a pickle cannot name it.
         if Accelerated not in type(self).__bases__:
             return super().__reduce_ex__(protocol)
-        return blank_block, (self.chanattn_stock, self.chanattn_fingerprint), self.__getstate__()
+        return blank_block, (self.chanattn_stock,), self.__getstate__()
 
     def __prepare_scriptable__(self) -> nn.Module:
         warnings.warn(
@@ -48,82 +63,69 @@ class Accelerated(nn.Module):
         return self
 
 
-class _Unchecked(nn.Module):
-    """A block that is being loaded. It cannot be checked until it has its layers."""
-
-    stock: Any
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        block: nn.Module = self
-        block.__class__ = vars(self).pop("stock")
-        block.__setstate__(state)
-        if reason := _swap_in_if_sound(block):
-            warnings.warn(
-                f"a stored {type(block).__name__} is no longer accelerated: {reason}", stacklevel=2
-            )
+def stock_class(module: nn.Module) -> Any:
+    return module.chanattn_stock if isinstance(module, Accelerated) else type(module)
 
 
-def swap_in(block: nn.Module, recipe: Recipe) -> None:
-    stock: Any = type(block)
-    block.__class__ = cls = _accelerated_class(stock, recipe, forward_methods(stock))
-    _classes[stock, recipe, _fingerprint(stock, recipe)] = cls
+def swap_in(module: nn.Module, fuses_norms: bool, blocks: int) -> None:
+    """`blocks` is the number of the report's blocks that are fused through this module."""
+    if not isinstance(module, Accelerated):
+        module.__class__ = _accelerated_class(type(module))
+    vars(module)[_STATE] = Programs(fuses_norms, blocks)
 
 
-def swap_out(block: nn.Module) -> None:
-    block.__class__ = _without_acceleration(type(block))
+def swap_out(module: nn.Module) -> int:
+    """Returns the `blocks` of its `swap_in`."""
+    module.__class__ = _without_acceleration(type(module))
+    return vars(module).pop(_STATE, Programs()).blocks
 
 
-def is_outdated(block: Accelerated, recipe: Recipe) -> bool:
-    """Whether the stock class or its recipe has changed since the swap."""
-    return block.chanattn_fingerprint != _fingerprint(block.chanattn_stock, recipe)
+def blank_block(stock: type, _fingerprint: str = "") -> nn.Module:
+    """For pickles, which name this function. Those of format 1 give a fingerprint too."""
+    return object.__new__(_accelerated_class(stock))
 
 
-def blank_block(stock: type, fingerprint: str) -> nn.Module:
-    """For pickles, which name this function. Code that is new to this process is checked first."""
-    found = find_recipe(stock)
-    if found and (cls := _classes.get((stock, found[1], fingerprint))):
-        return object.__new__(cls)
-    block = object.__new__(_Unchecked)
-    vars(block)["stock"] = stock
-    return block
+def _choose(module: nn.Module, stock: type, args: Any, kwargs: Any) -> Any:
+    """The function to run in place of the stock forward, or None."""
+    run = None
+    if _may_fuse(module, args):
+        state = module.__dict__
+        programs = state.get(_STATE) or state.setdefault(_STATE, Programs())
+        program = programs.find(module, stock, args, kwargs)
+        run = program and program.run
+    if torch_private.may_be_checkpointed():
+        # A reentrant checkpoint builds its graph when it recomputes, so any path suits it.
+        run = recomputation.settle(module, run, torch_private.checkpoint_runs())
+    return run
 
 
-def _swap_in_if_sound(block: nn.Module) -> str | None:
-    """Returns why it did not."""
-    found = find_recipe(type(block))
-    if found is None:
-        return "its class is unknown; see register_block"
-    if patch := find_patch(type(block)):
-        return f"{patch} is patched"
-    learn_library_nonlinearities()
-    reason = find_mismatch(block, found[1])
-    if reason is None:
-        swap_in(block, found[1])
-    return reason
+def _may_fuse(module: nn.Module, args: tuple[Any, ...]) -> bool:
+    """Whatever records or watches the operators gets the stock ones."""
+    return not (
+        torch_private.has_modes()
+        or torch_private.is_intercepted()
+        or checks.is_symbolic(*args)
+        or module_private.has_global_hooks()
+        or module_private.has_legacy_backward_hook(module)
+        or any(isinstance(arg, Tensor) and not torch_private.is_real(arg) for arg in args)
+    )
 
 
 @functools.cache
-def _accelerated_class(stock: Any, recipe: Recipe, methods: Methods) -> type[nn.Module]:
-    def is_patched(block: nn.Module) -> bool:
-        for name, method in methods:  # These are the ones that were checked.
-            if getattr(stock if name == "forward" else type(block), name) is not method:
-                return True
-        return find_patch(stock, block.__dict__) != ""
-
-    @functools.wraps(stock.forward)  # Tracers read the argument's name from the signature.
-    def forward(self: nn.Module, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs:
-            y = fused_forward(self, recipe, args[0], is_patched)
-            if y is not None:
-                return y
+def _accelerated_class(stock: Any) -> type[nn.Module]:
+    def template(self: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+        # The compiler fuses these steps itself, and keeps less when it sees all of them.
+        if not torch.compiler.is_compiling() and (run := _choose(self, stock, args, kwargs)):
+            return run(self, args, kwargs)
         return stock.forward(self, *args, **kwargs)
 
-    namespace = {
-        "__module__": __name__,
-        "forward": forward,
-        "chanattn_stock": stock,
-        "chanattn_fingerprint": _fingerprint(stock, recipe),
-    }
+    # The compiler limits the variants of each code object, so each class gets its own.
+    forward: Any = FunctionType(
+        template.__code__.replace(), globals(), closure=template.__closure__
+    )
+    functools.update_wrapper(forward, stock.forward)  # Tracers read the signature.
+    forward.chanattn_stock = stock
+    namespace = {"__module__": __name__, "forward": forward, "chanattn_stock": stock}
     # The name stays, since libraries choose what to shard or initialise by it.
     return type(stock)(stock.__name__, (Accelerated, stock), namespace)
 
@@ -136,13 +138,3 @@ def _without_acceleration(cls: Any) -> Any:
     # FSDP or a parametrization has put a class of its own on top of ours.
     bases = tuple(_without_acceleration(base) for base in cls.__bases__)
     return type(cls)(cls.__name__, bases, dict(vars(cls)))
-
-
-def _fingerprint(cls: type, recipe: Recipe) -> str:
-    plain_fields = (recipe.layers, recipe.pool, recipe.spatial_dims, recipe.pooled_shape)
-    digest = hashlib.sha256(repr(plain_fields).encode())
-    functions = [recipe.excite, *dict(forward_methods(cls)).values()]
-    for code in (function.__code__ for function in functions if inspect.isfunction(function)):
-        constants = [value for value in code.co_consts if not isinstance(value, CodeType)]
-        digest.update(repr((code.co_code, code.co_names, constants)).encode())
-    return digest.hexdigest()

@@ -1,10 +1,11 @@
-"""Checks that a block computes what its recipe says, since a library's code may change.
+"""Checks that a registered block computes what its description says.
 
 The check runs on a hook-free fp64 copy with random weights, so it leaves no trace on the model,
 works on any device, and is not fooled by weights that start at zero.
 """
 
 import copy
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -12,9 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from .. import module_private, torch_private
-from ..backends.selection import use_backend
-from . import forward, layers
-from .recipe import Recipe
+from .description import Description
 from .widths import block_widths
 
 _ANY_CHANNELS = 16  # For blocks that take any count.
@@ -31,36 +30,34 @@ class _Outcome(NamedTuple):
     calls: list[Call]
 
 
-def find_mismatch(block: nn.Module, recipe: Recipe) -> str | None:
-    """Why the fused forward cannot be trusted to equal the block's own, or None."""
+def find_mismatch(block: nn.Module, stock: Any, description: Description) -> str | None:
+    """Why the description cannot be trusted to equal `stock.forward`, or None."""
     with (
         torch_private.without_modes(),
+        torch.autograd.graph.saved_tensors_hooks(
+            Tensor.detach, Tensor.detach
+        ),  # Hides a checkpoint's.
         torch.random.fork_rng(devices=[]),
         torch.inference_mode(False),
         torch.enable_grad(),
-        use_backend("reference"),
     ):
         torch.default_generator.manual_seed(0)
         try:
-            return _compare(block, recipe)
+            return _compare(block, stock, description)
         except Exception as error:  # The code is another library's, and may raise anything.
             summary = str(error).partition("\n")[0]
-            return f"it could not be checked ({type(error).__name__}: {summary})"
+            return f"its description could not be checked ({type(error).__name__}: {summary})"
 
 
-def _compare(block: nn.Module, recipe: Recipe) -> str | None:
+def _compare(block: nn.Module, stock: Any, description: Description) -> str | None:
     twin, copies = _stand_in(block)
     twin.eval()
-    dims = layers.spatial_dims(twin, recipe)
-    if dims is None:
-        return "its pool is not a plain global mean"
-    fusion = layers.find_fusion(twin, recipe, dims)  # First, since watched layers are never fused.
     calls: list[Call] = []
     for module in copies:
         _watch(module, calls)
-    x = _probe(block_widths(block, recipe)[0] or _ANY_CHANNELS, dims, recipe)
+    x = _probe(block_widths(block)[0] or _ANY_CHANNELS, description.rank(block) - 2)
+    x = x.movedim(1, -1) if description.pooled_shape == "last" else x
     grad = torch.randn_like(x)
-    pool = recipe.pool and getattr(twin, recipe.pool)
 
     def observe(function: Callable[[Tensor], Tensor]) -> _Outcome:
         calls.clear()
@@ -68,16 +65,15 @@ def _compare(block: nn.Module, recipe: Recipe) -> str | None:
         with torch.random.fork_rng(devices=[]):
             y = function(leaf)
         (dx,) = torch.autograd.grad(y, leaf, grad)
-        return _Outcome(y, dx, [call for call in calls if call[0] is not pool])
+        return _Outcome(y, dx, list(calls))
 
     for twin.training in (False, True):
-        stock = observe(twin.forward)
-        split = observe(lambda x: forward.around_own_layers(twin, recipe, x))
-        whole = observe(lambda x: forward.as_one_op(fusion, recipe, x)) if fusion else split
-        if not (_agree(stock, split) and _agree(stock, whole)):
-            return "its forward computes another function than the one known for its class"
-        if stock.calls != split.calls:
-            return "its forward calls other layers than those known for its class"
+        written = observe(functools.partial(stock.forward, twin))
+        described = observe(functools.partial(description.forward, twin))
+        if not _agree(written, described):
+            return "its forward computes another function than the registered one"
+        if written.calls != described.calls:
+            return "its forward calls other layers than the registered ones"
     return None
 
 
@@ -88,10 +84,9 @@ def _agree(stock: _Outcome, ours: _Outcome) -> bool:
     )
 
 
-def _probe(channels: int, dims: int, recipe: Recipe) -> Tensor:
+def _probe(channels: int, dims: int) -> Tensor:
     scales = torch.tensor(_SAMPLE_SCALES, dtype=torch.float64).reshape(-1, 1, *[1] * dims)
-    x = scales * torch.randn(len(scales), channels, *_MAP_SIZE[:dims], dtype=torch.float64)
-    return x.movedim(1, -1) if recipe.pooled_shape == "last" else x
+    return scales * torch.randn(len(scales), channels, *_MAP_SIZE[:dims], dtype=torch.float64)
 
 
 def _stand_in(block: nn.Module) -> tuple[nn.Module, list[nn.Module]]:

@@ -4,18 +4,20 @@ from collections.abc import Iterable, Iterator
 
 from torch import nn
 
-from .recipe import Recipe
+from . import registry
 
 
-def block_widths(block: nn.Module, recipe: Recipe | None) -> tuple[int | None, int | None]:
+def block_widths(block: nn.Module) -> tuple[int | None, int | None]:
     """(channels, hidden width). Either is None where the block does not show it, as in ECA."""
-    named = [getattr(block, name, None) for name in recipe.layers] if recipe else []
-    widths = list(_input_widths(named)) or list(_input_widths(block.children()))
-    if recipe and recipe.pooled_shape == "row":
+    description = registry.find_description(type(block))
+    named = [getattr(block, name, None) for name in description.layers] if description else []
+    layers = list(_weighted_layers(named)) or list(_weighted_layers(block.children()))
+    widths = [_first_count(layer, "in_channels", "in_features") for layer in layers]
+    if widths[:1] == [1] and isinstance(layers[0], nn.Conv1d):
         widths = []  # These layers slide along the channels.
     channels = widths[0] if widths else None
-    if recipe and recipe.channels:
-        channels = recipe.channels(block)
+    if description and description.channels:
+        channels = description.channels(block)
     return channels, widths[-1] if len(widths) > 1 else None
 
 
@@ -24,11 +26,11 @@ def output_width(layer: nn.Module) -> int | None:
     return _first_count(layer, "out_channels", "out_features", "num_features", "num_channels")
 
 
-def _input_widths(layers: Iterable[object]) -> Iterator[int]:
+def _weighted_layers(layers: Iterable[object]) -> Iterator[nn.Module]:
     for layer in layers:
         if isinstance(layer, nn.Module):
-            width = _first_count(layer, "in_channels", "in_features")
-            yield from [width] if width else _input_widths(layer.children())
+            has_width = _first_count(layer, "in_channels", "in_features")
+            yield from [layer] if has_width else _weighted_layers(layer.children())
 
 
 def _first_count(layer: nn.Module, *names: str) -> int | None:

@@ -1,8 +1,8 @@
 import pytest
 
-from chanattn_kernels.convert import forward
+from .support import fuse_any_size
 
 
 @pytest.fixture(autouse=True)
 def _tiny_feature_maps_reach_the_kernels(monkeypatch):
-    monkeypatch.setattr(forward, "FEWEST_ELEMENTS_TO_SPLIT", 0)
+    fuse_any_size(monkeypatch)

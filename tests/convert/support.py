@@ -2,14 +2,23 @@
 
 import copy
 import importlib
+import random
 
 import torch
 from torch import nn
+from torch.utils._pytree import tree_leaves
 from torchvision.ops import SqueezeExcitation
 
 import chanattn_kernels as ck
+from chanattn_kernels.convert import fusions
 
 CHANNELS = 16
+
+
+def fuse_any_size(monkeypatch):
+    monkeypatch.setattr(fusions, "FEWEST_ELEMENTS_TO_SPLIT", 0)
+    for use in fusions.FEWEST_ELEMENTS_FOR_A_NORM:
+        monkeypatch.setitem(fusions.FEWEST_ELEMENTS_FOR_A_NORM, use, 0)
 
 
 def library(path):
@@ -27,6 +36,36 @@ def network(block=None):
     return nn.Sequential(nn.Conv2d(CHANNELS, CHANNELS, 1), block).double()
 
 
+class Parts(nn.Module):
+    """Layers for a forward that a test writes as a function."""
+
+    def __init__(self, dims=2):
+        super().__init__()
+        conv, norm = getattr(nn, f"Conv{dims}d"), getattr(nn, f"BatchNorm{dims}d")
+        self.conv, self.other = conv(CHANNELS, CHANNELS, 1), conv(CHANNELS, CHANNELS, 1)
+        self.reduce, self.expand = conv(CHANNELS, 4, 1), conv(4, CHANNELS, 1)
+        self.fc1, self.fc2 = nn.Linear(CHANNELS, 4), nn.Linear(4, CHANNELS)
+        self.filter = nn.Conv1d(1, 1, 3, padding=1, bias=False)
+        self.norm, self.norm2, self.act = norm(CHANNELS), norm(CHANNELS), nn.SiLU(inplace=True)
+        self.se = SqueezeExcitation(CHANNELS, 4)
+        self.flag, self.rate, self.calls, self.log = False, 0.25, 0, []
+        for weight in self.parameters():
+            nn.init.normal_(weight, std=0.4)
+
+    def mlp(self, z):
+        return torch.sigmoid(self.fc2(self.fc1(z).relu()))
+
+    def convs(self, z):
+        return self.expand(self.reduce(z).relu()).sigmoid()
+
+
+def written(forward, dims=2):
+    """A stock model with this forward, an accelerated copy, and the report."""
+    stock = type("Written", (Parts,), {"forward": forward})(dims).double()
+    fast = copy.deepcopy(stock)
+    return stock, fast, ck.accelerate(fast)
+
+
 def twins(stock=None):
     """A stock model and an accelerated copy."""
     stock = stock or network()
@@ -35,8 +74,8 @@ def twins(stock=None):
     return stock, fast
 
 
-def uses_kernels(y):
-    """Whether one of the library's autograd Functions is in the graph of y."""
+def kernel_calls(y):
+    """How many of the library's autograd Functions are in the graph of y."""
     pending, seen = [y.grad_fn], set()
     while pending:
         node = pending.pop()
@@ -44,7 +83,11 @@ def uses_kernels(y):
             seen.add(node)
             pending += [parent for parent, _ in node.next_functions]
     functions = [getattr(node, "_forward_cls", type) for node in seen]
-    return any(function.__module__.startswith("chanattn_kernels") for function in functions)
+    return sum(function.__module__.startswith("chanattn_kernels") for function in functions)
+
+
+def uses_kernels(y):
+    return kernel_calls(y) > 0
 
 
 def result_and_gradients(model, x):
@@ -53,6 +96,26 @@ def result_and_gradients(model, x):
     y = model(x)
     grad = torch.randn(y.shape, dtype=y.dtype)
     return y, torch.autograd.grad(y, [x, *model.parameters()], grad, allow_unused=True)
+
+
+def assert_same_training(stock, fast, *inputs):
+    """Outputs, gradients, buffers, draws and inputs, in both modes. Returns the kernel calls."""
+    calls = []
+    for training in (True, False):
+        outcomes = []
+        for model in (stock, fast):
+            torch.manual_seed(1)
+            random.seed(1)
+            leaves = [x.detach().requires_grad_() for x in inputs or [feature_map()]]
+            given = [leaf.clone() for leaf in leaves]
+            result = model.train(training)(*given)
+            y = torch.cat([part.flatten() for part in tree_leaves(result)])
+            wanted = [*leaves, *(weight for weight in model.parameters() if weight.requires_grad)]
+            gradients = torch.autograd.grad(y, wanted, torch.randn_like(y), allow_unused=True)
+            outcomes.append((result, gradients, list(model.buffers()), given, torch.rand(1)))
+        torch.testing.assert_close(outcomes[1], outcomes[0], rtol=1e-6, atol=1e-7)
+        calls.append(kernel_calls(y))
+    return calls
 
 
 def assert_same_function(stock, fast, x=None):

@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import libraries, registry
 
 from .support import CHANNELS as C
 from .support import assert_same_function, feature_map, library, uses_kernels
@@ -38,7 +37,7 @@ CASES = [
     case(TORCHVISION, PASSES, C, 4, activation=nn.PReLU),
     case(TORCHVISION, PASSES, C, 4, activation=lambda: nn.GELU("tanh")),
     case(TORCHVISION, PASSES, C, 4, activation=lambda: nn.LeakyReLU(0.2)),
-    case("torchvision.models.quantization.mobilenetv3.QuantizableSqueezeExcitation", ALONE, C, 4),
+    case("torchvision.models.quantization.mobilenetv3.QuantizableSqueezeExcitation", WHOLE, C, 4),
     case("timm.layers.SEModule", WHOLE, C),
     case("timm.layers.SEModule", WHOLE, C, bias=False, act_layer="gelu", gate_layer="hard_sigmoid"),
     case("timm.layers.SEModule", PASSES, C, add_maxpool=True),
@@ -52,12 +51,10 @@ CASES = [
     case("timm.layers.CecaModule", PASSES, C),
     case("timm.layers.cbam.ChannelAttn", PASSES, C, rd_channels=4),
     case("timm.layers.cbam.LightChannelAttn", PASSES, C, rd_channels=4),
-    case("timm.layers.GatherExcite", PASSES, C, use_mlp=False, add_maxpool=True),
-    case("timm.layers.GatherExcite", ALONE, C, use_mlp=False, extent=2),
-    case("timm.layers.GlobalContext", PASSES, C, rd_channels=4),
+    case("timm.layers.GatherExcite", ALONE, C, use_mlp=False, add_maxpool=True),
+    case("timm.layers.GlobalContext", ALONE, C, rd_channels=4),
     case("timm.layers.GlobalContext", PASSES, C, rd_channels=4, use_attn=False),
-    case("timm.layers.GlobalContext", ALONE, C, fuse_add=True),
-    case("timm.layers.coord_attn.CoordAttn", ALONE, C),
+    case("timm.layers.GlobalContext", PASSES, C, rd_channels=4, use_attn=False, fuse_add=True),
     case("timm.layers.SplitAttn", ALONE, C),
     case("timm.layers.SelectiveKernel", ALONE, C),
     case("timm.models._efficientnet_blocks.SqueezeExcite", WHOLE, C),
@@ -77,7 +74,7 @@ CASES = [
     case(transformers("qwen2_5_omni", "SqueezeExcitationBlock"), WHOLE, C, 4, C, size=(9,)),
     case(transformers("regnet", "RegNetSELayer"), WHOLE, C, 4),
     *[case(MONAI, WHOLE, len(size), C, size=size) for size in [(9,), (5, 7), (3, 4, 5)]],
-    case(MONAI, PASSES, 2, C, add_residual=True),
+    case(MONAI, WHOLE, 2, C, add_residual=True),
     case("monai.networks.blocks.ResidualSELayer", PASSES, 3, C, size=(3, 4, 5)),
 ]
 
@@ -88,7 +85,7 @@ def test_block_keeps_its_function(path, args, options, size, status):
     for weight in stock.parameters():
         nn.init.normal_(weight, std=0.3)
     fast = copy.deepcopy(stock)
-    (entry,) = ck.accelerate(fast).entries
+    (entry,) = ck.accelerate(fast, attention_only=True).entries
     assert (entry.path, entry.status) == ("", status), entry.reason
     assert bool(entry.reason) == (status != WHOLE)
 
@@ -102,20 +99,18 @@ def test_block_keeps_its_function(path, args, options, size, status):
     torch.testing.assert_close(fast.state_dict(), stock.state_dict())
 
 
-def test_every_recipe_has_a_case():
-    found = (registry.find_recipe(library(case.values[0])) for case in CASES)
-    assert {registry.qualified_name(pair[0]) for pair in found if pair} == set(libraries.RECIPES)
-
-
-@pytest.mark.parametrize("path", libraries.UNFUSABLE)
-def test_unfusable_classes_exist(path):
-    assert registry.qualified_name(library(path)) == path
-
-
-@pytest.mark.parametrize(("path", "function"), libraries.NONLINEARITIES.items())
-def test_library_nonlinearities_are_what_they_are_taken_for(path, function):
-    x = torch.linspace(-8, 8, 101, dtype=torch.float64)
-    torch.testing.assert_close(library(path)()(x), getattr(torch.nn.functional, function)(x))
+@pytest.mark.parametrize(
+    ("path", "options"),
+    [
+        ("timm.layers.coord_attn.CoordAttn", {}),
+        ("timm.layers.GatherExcite", {"extent": 2, "use_mlp": False}),
+    ],
+)
+def test_a_gate_that_varies_in_space_is_no_channel_attention(path, options):
+    stock = library(path)(C, **options).double()
+    fast = copy.deepcopy(stock)
+    assert not ck.accelerate(fast).entries
+    assert_same_function(stock, fast)
 
 
 def test_no_model_library_is_imported():

@@ -1,14 +1,15 @@
 """A quick part of the survey in bench/families.py, and whole models from other libraries."""
 
 import pytest
+import timm
 import torch
 from monai.networks.blocks import SEResNetBottleneck
-from transformers import RegNetConfig, RegNetModel
 
-from bench import families
-from chanattn_kernels.convert import forward, swap
+from bench import families, other_libraries
+from chanattn_kernels.convert import fusions
+from chanattn_kernels.selfcheck.memory import kept_bytes
 
-from .support import assert_same_function, twins
+from .support import assert_same_function, assert_same_training, twins
 
 FAMILIES = families.families()
 
@@ -31,11 +32,13 @@ def test_a_model_keeps_its_outputs_and_gradients(family, name, blocks):
 
 
 def test_the_survey_notices_a_wrong_block_behind_a_zero_scale(monkeypatch):
+    run_block = fusions.run_block
+
     def slightly_wrong(*args):
-        y = forward.fused_forward(*args)
+        y = run_block(*args)
         return y + 1e-3 * y.square()  # The next BatchNorm would undo a scale or a shift.
 
-    monkeypatch.setattr(swap, "fused_forward", slightly_wrong)
+    monkeypatch.setattr(fusions, "run_block", slightly_wrong)
     assert families.check(FAMILIES["timm.regnet"]["regnety_002"]).error > families.TOLERANCE
 
 
@@ -43,11 +46,34 @@ def test_the_survey_picks_the_smallest_model_with_attention():
     assert families.representatives(FAMILIES["torchvision.regnet"]) == ["regnet_y_400mf"]
 
 
-def test_a_transformers_model():
-    config = RegNetConfig(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 2], groups_width=8)
-    stock, fast = twins(RegNetModel(config).double())
-    x = torch.randn(2, 3, 32, 32, dtype=torch.float64)
-    torch.testing.assert_close(fast(x).last_hidden_state, stock(x).last_hidden_state)
+@pytest.mark.parametrize(
+    ("library", "name", "blocks"), [("transformers", "regnet", 3), ("monai", "EfficientNet", 16)]
+)
+def test_a_model_of_another_library(library, name, blocks):
+    report, error = families.check(*other_libraries.FAMILIES[library]()[name])
+    assert (len(report.fused), report.left_alone) == (blocks, [])
+    assert error <= families.TOLERANCE
+
+
+@pytest.mark.parametrize("family", ["timm.efficientnet", "torchvision.efficientnet"])
+def test_efficientnet_keeps_under_two_thirds_for_its_backward(family):
+    x = torch.randn(2, 3, 96, 96)
+    stock, fast = (
+        kept_bytes(model, lambda m=model: m(x))
+        for model in twins(FAMILIES[family]["efficientnet_b0"]())
+    )
+    assert fast <= 0.65 * stock
+
+
+def test_feature_extraction_by_hooks_and_checkpointing():
+    options = {"features_only": True, "feature_location": "expansion", "drop_path_rate": 0.3}
+    stock, fast = twins(timm.create_model("mobilenetv3_small_050", **options).double())
+    x = torch.randn(2, 3, 64, 64, dtype=torch.float64)
+    assert min(assert_same_training(stock, fast, x)) > 10
+    stock, fast = twins(timm.create_model("lcnet_035", drop_path_rate=0.3).double())
+    for model in (stock, fast):
+        model.set_grad_checkpointing()
+    assert min(assert_same_training(stock, fast, x)) > 10
 
 
 def test_a_monai_volume_stage():

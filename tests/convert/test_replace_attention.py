@@ -12,7 +12,7 @@ import chanattn_kernels as ck
 from chanattn_kernels.convert.registry import OWN_BLOCKS
 
 from .support import CHANNELS as C
-from .support import feature_map, library, network
+from .support import feature_map, library, network, written
 
 
 @pytest.mark.parametrize("training", [False, True])
@@ -89,6 +89,32 @@ def test_a_shared_block_stays_shared():
 def test_attention_left_in_place_is_named():
     with pytest.warns(UserWarning, match="left in place: SelectiveKernel"):
         ck.replace_attention(network().append(SelectiveKernel(C)), "none")
+
+
+@pytest.mark.parametrize(
+    ("forward", "reason"),
+    [
+        (lambda m, x, lengths=None: x * m.convs(x.mean((2, 3), True)), "also takes lengths"),
+        (lambda m, x: x * m.convs(x.mean((2, 3), True)) + x * m.conv(x).sigmoid(), "does more"),
+        (lambda m, x: m.conv(x * m.convs(x.mean((2, 3), True))), "does more"),
+    ],
+    ids=["lengths", "spatial branch", "inline"],
+)
+@pytest.mark.parametrize("is_registered", [False, True])
+def test_a_block_that_would_break_is_refused(forward, reason, is_registered):
+    block = written(forward)[0]
+    del block.se
+    if is_registered:
+        ck.register_block(type(block), excite=lambda m, mean: m.convs(mean))
+    with pytest.raises(ValueError, match=f"other than Written .its forward {reason}"):
+        ck.replace_attention(nn.Sequential(block), "gsaca")
+
+
+def test_a_block_of_any_name_is_replaced_and_spatial_attention_is_not():
+    block = written(lambda m, x: x * m.convs(x.mean((2, 3), True)))[1]
+    spatial = library("timm.layers.cbam.SpatialAttn")()
+    model = ck.replace_attention(nn.Sequential(block, spatial), "gct")
+    assert (model[0].channels, model[1]) == (C, spatial)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Blocks in doubt are left alone, with a reason; checking one leaves no trace."""
+"""Registered blocks are checked, the report is true, and reading a model leaves no trace."""
 
 import copy
 import pickle
@@ -6,27 +6,32 @@ import pickle
 import pytest
 import torch
 import torch.nn.functional as F
-from timm.layers import SEModule
+from timm.layers import GatherExcite, SEModule
 from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn.modules import module as torch_module
-from torchvision.ops import SqueezeExcitation
+from torchvision.ops import Conv2dNormActivation, SqueezeExcitation
 
 import chanattn_kernels as ck
-from chanattn_kernels.convert import registry, swap
+from chanattn_kernels.convert import registry
 
 from .support import CHANNELS as C
 from .support import assert_same_function, network, twins, uses_kernels
 
 
 class Recalibration(nn.Module):
+    """Its branch on an inner size cannot be read."""
+
     def __init__(self):
         super().__init__()
         self.pool = nn.AdaptiveAvgPool2d(1)
         self.mlp = nn.Sequential(nn.Linear(C, 4), nn.ReLU(), nn.Linear(4, C), nn.Sigmoid())
 
     def forward(self, x):
-        return x * self.mlp(self.pool(x).flatten(1))[:, :, None, None]
+        z = self.pool(x)
+        if z.dim() == 3:
+            z = z[None]
+        return x * self.mlp(z.flatten(1))[:, :, None, None]
 
 
 class Tempered(nn.Module):
@@ -35,7 +40,8 @@ class Tempered(nn.Module):
         self.slope = nn.Parameter(torch.randn(12, 1))
 
     def forward(self, x):
-        return x * torch.sigmoid(self.slope * x.mean(2, keepdim=True))
+        with torch.autocast("cpu", enabled=False):
+            return x * torch.sigmoid(self.slope * x.mean(2, keepdim=True))
 
 
 @pytest.fixture(autouse=True)
@@ -54,64 +60,36 @@ OTHER_VERSIONS = {
     "clamped": lambda self, x: (x * self._scale(x)).clamp(max=6),
     "detached": lambda self, x: x * self._scale(x.detach()),
     "dropout": lambda self, x: x * F.dropout(self._scale(x), 0.1, self.training),
-    "extra layer": lambda self, x: x * self.extra(self._scale(x)),
     "extra argument": lambda self, x, mask=None: x * self._scale(x),
-    "pair": lambda self, x: (x * self._scale(x), None),
+    "no block": lambda self, x: x + self._scale(x),
 }
 
 
-def another_version(name):
-    """torchvision's block, as a later release might write it."""
-    forward = OTHER_VERSIONS[name]
-    forward.__qualname__ = "Revised.<lambda>"
-    cls = type("Revised", (SqueezeExcitation,), {"forward": forward})
-    registry._registered[cls] = registry.find_recipe(SqueezeExcitation)[1]
-    return cls
-
-
 @pytest.mark.parametrize("name", OTHER_VERSIONS)
-def test_another_version_of_a_class_is_left_alone(name):
-    block = (cls := another_version(name))(C, 4).eval()
-    block.extra = nn.Identity()
-    nn.init.zeros_(block.fc2.weight)  # With these weights, a detached input would not show.
-    assert only_reason(block).startswith(("its forward", "it could not be checked"))
-    assert type(block) is cls
+def test_a_subclass_keeps_its_own_forward(name):
+    stock = network(type("Revised", (SqueezeExcitation,), {"forward": OTHER_VERSIONS[name]})(C, 4))
+    report = ck.accelerate(fast := copy.deepcopy(stock))
+    is_fused = name not in ("detached", "no block")
+    assert bool(report.fused) == uses_kernels(assert_same_function(stock, fast)) == is_fused
 
 
-@pytest.mark.parametrize("known", [True, False])
-def test_a_stored_block_that_fails_the_check_is_loaded_stock_with_a_warning(known):
-    cls = another_version("residual") if known else Recalibration
-    stock = cls(C, 4) if known else cls()
-    block = swap.blank_block(cls, "the fingerprint of other code")
-    with pytest.warns(UserWarning, match="another function" if known else "register_block"):
-        block.__setstate__(vars(stock))
-    assert type(block) is cls
-    assert vars(block).keys() == vars(stock).keys()
-
-
-def test_a_renamed_layer_is_reported():
-    block = SEModule(C)
+def test_a_forward_that_raises_is_left_to_raise():
+    ck.accelerate(block := SEModule(C))
     del block.bn
-    assert "'bn'" in only_reason(block)
+    with pytest.raises(AttributeError, match="'bn'"):
+        block(torch.randn(2, C, 5, 7))
 
 
 def test_a_class_patched_after_the_swap_takes_effect_in_copies_too(monkeypatch):
     stock, fast = twins()
     saved = pickle.dumps(fast)
-    monkeypatch.setattr(SqueezeExcitation, "forward", OTHER_VERSIONS["residual"])
+    monkeypatch.setattr(SqueezeExcitation, "forward", OTHER_VERSIONS["no block"])
     models = (fast, pickle.loads(saved), copy.deepcopy(fast))
     for model in models:
         assert_same_function(stock, model)
-    assert only_reason(fast) == "SqueezeExcitation.forward is patched"
     monkeypatch.undo()
     for model in models:
         assert uses_kernels(assert_same_function(stock, model))
-
-
-@pytest.mark.parametrize("method", ["forward", "_scale"])
-def test_a_subclass_with_its_own_method_is_left_alone(method):
-    subclass = type("Mine", (SqueezeExcitation,), {method: lambda self, x: x})
-    assert only_reason(subclass(C, 4)) == f"its class overrides SqueezeExcitation.{method}"
 
 
 def test_a_subclass_that_only_builds_differently_is_fused():
@@ -154,12 +132,21 @@ def test_a_model_of_fake_tensors_can_be_accelerated():
         assert ck.accelerate(SEModule(C)).fused
 
 
-def test_unknown_blocks_are_reported_but_not_their_owners():
-    by_name = type("SELayer", (nn.Module,), {})()
-    owner = type("SEBlock", (nn.Sequential,), {})(Recalibration(), by_name, nn.SELU(), ck.ECA(C))
-    entries = ck.accelerate(owner).entries
-    assert [(entry.path, entry.status) for entry in entries] == [(p, "left alone") for p in "013"]
-    assert "register_block" in entries[0].reason
+def test_registering_is_advised_where_it_works():
+    block = GatherExcite(C, use_mlp=False).double()
+    assert only_reason(block).endswith("see register_block")
+    ck.register_block(GatherExcite, ["mlp", "gate"])
+    assert uses_kernels(assert_same_function(*twins(block)))
+
+
+def test_a_registered_block_keeps_its_effects():
+    class Storing(Recalibration):
+        def forward(self, x):
+            self.last_input = x
+            return super().forward(x)
+
+    ck.register_block(Storing, ["mlp"], pool="pool", pooled_shape="flat")
+    assert only_reason(Storing()) == "it stores last_input"
 
 
 def test_a_registered_chain_is_fused_and_replaced():
@@ -205,12 +192,23 @@ def test_bad_arguments_are_named(call, error, message):
         call()
 
 
-def test_the_report_prints_like_blocks_on_one_line():
-    model = nn.Sequential(SEModule(C), SEModule(C), SEModule(C, add_maxpool=True), Recalibration())
+def test_the_report_prints_like_parts_on_one_line(monkeypatch):
+    monkeypatch.undo()
+    blocks = SEModule(C), SEModule(C), SEModule(C, add_maxpool=True), ck.ECA(C)
+    model = nn.Sequential(*blocks, *[Conv2dNormActivation(C, C) for _ in "12"], SEModule(C))
+    model.append(Recalibration())
     assert str(ck.accelerate(model)).splitlines() == [
-        "Blocks  Class          First  Result        Why",
-        "2       SEModule       0      fused",
-        "1       SEModule       2      passes fused  its own layers compute the gate",
-        "1       Recalibration  3      left alone    its class is unknown; see register_block",
+        "Count  Class          First  Result",
+        "2      SEModule       0      fused: block",
+        "1      SEModule       2      passes fused: its own layers compute the gate",
+        "1      ECA            3      left alone: it uses the kernels already",
+        "1      SEModule       6      fused: norm, relu, block",
+        "1      Recalibration  7      left alone: it branches on the size of an inner result; "
+        "see register_block",
+        "1      BatchNorm2d    4.1    fused: norm, relu",
+        "Passes are fused on feature maps of 524,288 elements or more, which need a gradient or a "
+        "maximum.",
+        "A norm with no block is fused from 131,072 elements in training, 524,288 in inference and "
+        "4,194,304 on a GPU.",
     ]
-    assert str(ck.accelerate(nn.ReLU())) == "No channel attention found."
+    assert "No global pool, gate and product was found" in str(ck.accelerate(nn.ReLU()))

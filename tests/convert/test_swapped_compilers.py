@@ -2,10 +2,10 @@
 
 import pytest
 import torch
-from timm.layers import EcaModule, EffectiveSEModule, GlobalContext, SEModule
+from timm.layers import BatchNormAct2d, EcaModule, EffectiveSEModule, GlobalContext, SEModule
 from torch import nn
 from torchvision.models.feature_extraction import create_feature_extractor
-from torchvision.ops import SqueezeExcitation
+from torchvision.ops import Conv2dNormActivation, SqueezeExcitation
 
 import chanattn_kernels as ck
 
@@ -18,23 +18,23 @@ pytestmark = pytest.mark.filterwarnings("ignore:`torch.jit")
 @pytest.fixture
 def models():
     blocks = [SqueezeExcitation(C, 4), SEModule(C), EcaModule(C), EffectiveSEModule(C, True)]
-    return twins(network(nn.Sequential(*blocks, GlobalContext(C, rd_channels=4))))
+    norms = [BatchNormAct2d(C), Conv2dNormActivation(C, C)]
+    return twins(network(nn.Sequential(*blocks, *norms, GlobalContext(C, rd_channels=4))))
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_compile_has_no_graph_break_and_keeps_the_kernels(models, dynamic):
-    stock, fast = models
-    graphs = []
+def test_the_compiler_gets_the_stock_graph(models, dynamic):
+    operators = []
 
     def backend(graph, inputs):
-        graphs.append(graph)
+        operators.append([node.target for node in graph.graph.nodes if node.op.startswith("call")])
         return graph
 
     torch.compiler.reset()
-    assert_same_function(
-        stock, torch.compile(fast, fullgraph=True, dynamic=dynamic, backend=backend)
-    )
-    assert graphs[0].code.count("ops.chanattn_kernels.apply") == 6
+    options = {"fullgraph": True, "dynamic": dynamic, "backend": backend}
+    assert_same_function(*[torch.compile(model, **options) for model in models])
+    assert len(operators) == 2
+    assert operators[1] == operators[0]
 
 
 def test_compile_sees_a_layer_replaced_later():

@@ -228,7 +228,7 @@ def forward(context: Context, z: Buffer | None) -> tuple[list[Independent], Redu
     names = ("weight", "bias", "running_mean", "running_var", "batches")
     weight, bias, mean, variance, batches = (context.input(f"norm_{name}") for name in names)
     numbers = float_bits(op.eps), float_bits(op.momentum)
-    flags = bool(weight), bool(bias), bool(batches), op.is_cumulative
+    flags = bool(weight), bool(bias), uses_batch and bool(mean), op.is_cumulative
     launch = _launch(
         context,
         batch_norm_forward,
