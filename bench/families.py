@@ -119,8 +119,8 @@ def check(build: Builder, make_inputs: Callable[[], list[Tensor]] | None = None)
             for ours, exact in zip(
                 found, _step(stock.train(training), inputs, report), strict=True
             ):
-                errors.append((ours - exact).norm() / exact.norm())
-    # Dividing by a gradient of zero gives NaN, so a block that takes no part fails too.
+                # A block that takes no part gives NaN. In training, it may have been dropped.
+                errors.append((ours - exact).norm() / (exact.norm() + 1e-300 * training))
     return Result(report, torch.stack(errors).max().item())
 
 

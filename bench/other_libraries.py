@@ -40,9 +40,8 @@ def monai() -> Cases:
 def transformers() -> Cases:
     import transformers as library
 
-    b0 = {"width_coefficient": 1.0, "depth_coefficient": 1.0, "hidden_dim": 1280}
     configs = (
-        library.EfficientNetConfig(**b0),
+        library.EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280),
         library.RegNetConfig(hidden_sizes=[16, 32], depths=[1, 2], groups_width=8),
     )
     return {

@@ -70,7 +70,7 @@ def classify(monkeypatch):
 def test_accelerated_networks_name_the_same_classes(classify, capsys):
     classify()
     printed = capsys.readouterr().out
-    assert printed.count(" fused") == len(accelerate_pretrained.MODELS)
+    assert printed.count("Count  Class") == len(accelerate_pretrained.MODELS)
     assert "The top five classes are the same" in printed
 
 

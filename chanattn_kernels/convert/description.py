@@ -7,7 +7,11 @@ from typing import Any
 from torch import Tensor, nn
 
 POOLED_SHAPES = ("map", "flat", "row", "last")
-_POOL_RANKS = {nn.AdaptiveAvgPool1d: 3, nn.AdaptiveAvgPool2d: 4, nn.AdaptiveAvgPool3d: 5}
+_POOL_RANKS: dict[type, int] = {
+    nn.AdaptiveAvgPool1d: 3,
+    nn.AdaptiveAvgPool2d: 4,
+    nn.AdaptiveAvgPool3d: 5,
+}
 
 
 @dataclass(frozen=True)

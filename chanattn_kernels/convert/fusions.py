@@ -41,7 +41,7 @@ class _Checked:
             x.shape,
             *[each.shape if isinstance(each, Tensor) else repr(each) for each in operands],
         )
-        found = self._layouts.get(key, False)
+        found: Any = self._layouts.get(key, False)
         if found is False:
             if len(self._layouts) >= _MOST_SHAPES:
                 self._layouts.clear()

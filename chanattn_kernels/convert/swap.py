@@ -70,7 +70,7 @@ def stock_class(module: nn.Module) -> Any:
 def swap_in(module: nn.Module, fuses_norms: bool, blocks: int) -> None:
     """`blocks` is the number of the report's blocks that are fused through this module."""
     if not isinstance(module, Accelerated):
-        module.__class__ = _accelerated_class(type(module))
+        module.__class__ = _accelerated_class(stock_class(module))
     vars(module)[_STATE] = Programs(fuses_norms, blocks)
 
 

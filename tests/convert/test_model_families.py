@@ -5,6 +5,7 @@ import timm
 import torch
 from monai.networks.blocks import SEResNetBottleneck
 
+import chanattn_kernels as ck
 from bench import families, other_libraries
 from chanattn_kernels.convert import fusions
 from chanattn_kernels.selfcheck.memory import kept_bytes
@@ -66,8 +67,10 @@ def test_efficientnet_keeps_under_two_thirds_for_its_backward(family):
 
 
 def test_feature_extraction_by_hooks_and_checkpointing():
-    options = {"features_only": True, "feature_location": "expansion", "drop_path_rate": 0.3}
-    stock, fast = twins(timm.create_model("mobilenetv3_small_050", **options).double())
+    options = {"features_only": True, "feature_cls": "hook", "drop_path_rate": 0.3}
+    stock, fast = (timm.create_model("regnety_002", **options).double() for _ in range(2))
+    fast.load_state_dict(stock.state_dict())
+    assert ck.accelerate(fast).fused
     x = torch.randn(2, 3, 64, 64, dtype=torch.float64)
     assert min(assert_same_training(stock, fast, x)) > 10
     stock, fast = twins(timm.create_model("lcnet_035", drop_path_rate=0.3).double())

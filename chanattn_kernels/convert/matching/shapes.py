@@ -22,7 +22,7 @@ LAYERS = ("linear", "conv1d", "conv2d", "conv3d")
 
 _POOL_KINDS = {"mean": "avg", "sum": "sum", "amax": "max"}
 _ANY_CHANNELS = 16
-_LIKELY_SIZES = ((5, 7), (5,), (3, 5, 7))
+_LIKELY_SIZES: tuple[tuple[int, ...], ...] = ((5, 7), (5,), (3, 5, 7))
 
 
 class Pool(NamedTuple):

@@ -3,6 +3,7 @@
 import inspect
 from collections import OrderedDict
 from collections.abc import Callable
+from operator import getitem
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -70,7 +71,7 @@ class _Reader(Recorder):
             StandIn(self, node, self.graph.values[node]) for node in self.graph.nodes
         )
         self.graph.guard("type({}) is {}", module.ref, type(module.value))
-        keywords = {name: kwargs[name] for name in self.items(kwargs)}
+        keywords = {name: self.operate(getitem, kwargs, name) for name in self.items(kwargs)}
         function = self._stock(self.fold(getattr, (self.constant(cls), "forward")))
         leading = [module]
         if instead:

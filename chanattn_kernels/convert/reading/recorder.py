@@ -66,7 +66,7 @@ class Recorder:
             raise Unreadable(Doubt(reason, kind))
         self.doubts.append(Doubt(reason, kind))
 
-    def add(self, target: Any, args: Any, kwargs: Any, name: str, **flags: bool) -> Node:
+    def add(self, target: Any, args: Any, kwargs: Any, name: str, **flags: Any) -> Node:
         args, kwargs = self.refs((tuple(args), kwargs))
         node = Node(target, args, kwargs, name, len(self.graph.nodes), self.scope, **flags)
         self.graph.nodes.append(node)
