@@ -1,23 +1,20 @@
 """Times the library beside its baselines, writes the figures to a file, and reports them."""
 
 import argparse
-import functools
-import multiprocessing
+import importlib
 import os
-import time
+import subprocess
 from collections.abc import Iterator
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import torch
-from tqdm import tqdm
 
-from chanattn_kernels.selfcheck import machine, timing
+from chanattn_kernels.selfcheck import deadline, machine, results
+from chanattn_kernels.selfcheck.contest import Trial
+from chanattn_kernels.selfcheck.subjects import SUBJECTS
 
-from . import counts, deployment, modelled, models, overheads, plots, report, results, sweep
+from . import counts, deployment, modelled, models, overheads, plots, report, sweep, timing_sets
 from .sets import SETS
-from .subjects import NEIGHBOURS, SUBJECTS
-from .trial import Contest, Trial, warm_compile_cache
 
 
 def main() -> None:
@@ -30,44 +27,56 @@ def main() -> None:
         return
     device, name, settings = options.device, options.command, {}
     if options.command == "run":
-        name, settings, rows = options.set, {"seed": options.seed}, _run_set(options)
+        name, settings, rows = (
+            options.set,
+            {"seed": options.seed},
+            deadline.within(
+                options.seconds, timing_sets.measure, _trials(options), device, options.jobs
+            ),
+        )
     elif options.command == "models":
         name += "-compiled" * options.compiled
-        rows = models.measure(device, options.only, options.batch, options.layout, options.compiled)
+        choices = options.only, options.mode, options.batch, options.layout
+        rows = models.measure(device, *choices, options.compiled, options.rounds)
     elif options.command == "sweep":
-        rows = sweep.measure(device, options.seconds)
+        rows = deadline.within(options.seconds, sweep.measure, device)
     elif options.command == "counts":
         settings, rows = {"simulated GPU": counts.GPU}, counts.measure()
     elif options.command == "modelled":
-        settings, rows = {"simulated GPU": options.gpu}, modelled.measure(options.gpu, options.only)
+        name = f"modelled-{options.set}-{options.gpu}"
+        settings, rows = {"simulated GPU": options.gpu, "seed": options.seed}, _model_set(options)
     elif options.command == "deployment":
         rows = deployment.measure(device)
     else:
         rows = overheads.measure(device)
-    path = options.out / f"{name}-{device.type}.jsonl"
-    results.write(path, device, settings, rows)
+    suffix = "" if options.command == "modelled" else f"-{device.type}"
+    path = options.out / f"{name}{suffix}.jsonl"
+    results.write(path, device, _versions() | settings, rows)
     print(f"{report.report(results.read(path))}\n\nWritten to {path}")
 
 
-def _run_set(options: argparse.Namespace) -> Iterator[results.Row]:
+def _trials(options: argparse.Namespace) -> list[Trial]:
     trials = SETS[options.set](options.seed, options.device)
     cases = list(dict.fromkeys(trial.case for trial in trials))[:: options.every]
-    trials = [trial for trial in trials if trial.subject in options.only and trial.case in cases]
-    _compile_ahead([trial for trial in trials if trial.all_baselines], options.device, options.jobs)
-    trials.sort(key=lambda trial: trial.max_autotune)  # Tuning is slow, and time may be limited.
-    timing.keep_freed_memory()
-    end = time.monotonic() + options.seconds
-    for trial in tqdm(trials, desc="timing"):
-        yield Contest(trial, options.device).run()
-        if time.monotonic() > end:
-            return
+    return [
+        trial._replace(case=trial.case._replace(dtype=options.dtype or trial.case.dtype))
+        for trial in trials
+        if trial.subject in options.only and trial.case in cases
+    ]
 
 
-def _compile_ahead(trials: list[Trial], device: torch.device, jobs: int) -> None:
-    if trials and jobs:
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            done = pool.map(functools.partial(warm_compile_cache, device=device), trials)
-            list(tqdm(done, desc="compiling", total=len(trials)))
+def _model_set(options: argparse.Namespace) -> Iterator[results.Row]:
+    earlier = results.read(options.baseline) if options.baseline else None
+    if earlier and earlier.about.get("simulated GPU") != options.gpu:
+        raise SystemExit(f"{options.baseline} has no modelled times for {options.gpu}")
+    return modelled.measure(options.gpu, _trials(options), earlier.rows if earlier else ())
+
+
+def _versions() -> results.Row:
+    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
+    names = "torchvision", "timm", "onnxruntime"
+    versions = {name: importlib.import_module(name).__version__ for name in names}
+    return versions | {"commit": commit.stdout.strip() or "unknown"}
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -79,20 +88,27 @@ def _parser() -> argparse.ArgumentParser:
     timed.add_argument("--device", type=torch.device, default=machine.default_device())
     limited = argparse.ArgumentParser(add_help=False, parents=[timed])
     limited.add_argument(
-        "--seconds", type=float, default=float("inf"), help="stop timing after this"
+        "--seconds", type=float, default=float("inf"), help="a limit on the whole run"
     )
 
-    run = commands.add_parser("run", parents=[limited], help="time ops and modules")
-    run.add_argument(
+    chosen = argparse.ArgumentParser(add_help=False)
+    chosen.add_argument(
         "set",
         choices=SETS,
         help=" ".join(f"{name}: {build.__doc__}" for name, build in SETS.items()),
     )
-    run.add_argument("--seed", type=int, default=0, help="draws the shapes that are no network's")
-    run.add_argument(
+    chosen.add_argument(
+        "--seed", type=int, default=0, help="draws the shapes that are no network's"
+    )
+    chosen.add_argument(
         "--only", nargs="+", choices=SUBJECTS, default=list(SUBJECTS), metavar="SUBJECT"
     )
-    run.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth input")
+    chosen.add_argument("--every", type=int, default=1, metavar="N", help="only every Nth input")
+    chosen.add_argument(
+        "--dtype", choices=("float32", "bfloat16", "float16"), help="for all inputs"
+    )
+
+    run = commands.add_parser("run", parents=[limited, chosen], help="time ops and modules")
     run.add_argument(
         "--jobs",
         type=int,
@@ -101,8 +117,10 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     whole = commands.add_parser("models", parents=[timed], help="time whole models")
-    whole.add_argument("--only", nargs="+", choices=models.MODELS, default=models.MODELS)
-    whole.add_argument("--batch", nargs="+", type=int, default=[1, 32])
+    whole.add_argument("--only", nargs="+", choices=models.MODELS, default=list(models.MODELS))
+    whole.add_argument("--mode", nargs="+", choices=models.MODES, default=list(models.MODES))
+    whole.add_argument("--batch", nargs="+", type=int, help="16 in training, else 1 and 16")
+    whole.add_argument("--rounds", type=int, default=5, help="ten times as many at batch 1")
     whole.add_argument("--layout", nargs="+", choices=("nchw", "nhwc"), default=["nchw", "nhwc"])
     whole.add_argument("--compiled", action="store_true", help="also under torch.compile")
 
@@ -110,12 +128,10 @@ def _parser() -> argparse.ArgumentParser:
     commands.add_parser("deployment", parents=[timed], help="ONNX Runtime, and with no kernels")
     counted = commands.add_parser("counts", parents=[written], help="simulated instruction counts")
     counted.set_defaults(device=torch.device("cpu"))  # The simulator takes CPU tensors.
-    model = commands.add_parser("modelled", parents=[written], help="on a simulated GPU")
+    model = commands.add_parser("modelled", parents=[written, chosen], help="on a simulated GPU")
     model.set_defaults(device=torch.device("cpu"))
     model.add_argument("--gpu", default="a5000", help="one of ptxsim.GPUS")
-    model.add_argument(
-        "--only", nargs="+", choices=SUBJECTS, default=list(NEIGHBOURS)[:3], metavar="SUBJECT"
-    )
+    model.add_argument("--baseline", type=Path, help="a result file with the compiler's times")
     commands.add_parser("sweep", parents=[limited], help="the Triton launch variants, on a GPU")
     shown = commands.add_parser("report", help="print a result file's tables")
     shown.add_argument("file", type=Path)

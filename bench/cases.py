@@ -3,49 +3,17 @@
 import itertools
 import random
 from collections.abc import Callable
-from typing import NamedTuple
 
 import timm
 import torch
 import torchvision
-from torch import Tensor, nn
+from torch import nn
 
 import chanattn_kernels as ck
+from chanattn_kernels.selfcheck.case import LAYOUTS, Case, Shape
 from experiments.networks import zhu
 
 BATCHES = (1, 8, 32, 128)
-LAYOUTS = ("nchw", "nhwc")
-
-
-class Shape(NamedTuple):
-    """One attention site. `hidden` is the width of the network's own SE block there."""
-
-    network: str
-    channels: int
-    height: int
-    width: int
-    hidden: int
-
-
-class Case(NamedTuple):
-    shape: Shape
-    batch: int
-    layout: str
-    dtype: str
-
-    @property
-    def size(self) -> tuple[int, int, int, int]:
-        return self.batch, self.shape.channels, self.shape.height, self.shape.width
-
-    @property
-    def label(self) -> str:
-        return f"{'×'.join(map(str, self.size))} {self.layout} {self.dtype}"
-
-    def random_feature_map(self, device: torch.device) -> Tensor:
-        """Values as they come out of a SiLU, which is what most attention blocks get."""
-        memory = torch.channels_last if self.layout == "nhwc" else torch.contiguous_format
-        x = torch.empty(self.size, device=device, memory_format=memory).normal_()
-        return nn.functional.silu(x, inplace=True).to(getattr(torch, self.dtype))
 
 
 # Each network's builder, and the side of its input.
@@ -106,7 +74,7 @@ def seeded(seed: int, count: int, device: torch.device, most_elements: int) -> l
         height, width = (round(2 ** draw.uniform(2, 7)) for _ in range(2))
         shape = Shape("seeded", channels, height, width, max(2, channels // draw.choice((4, 16))))
         case = Case(
-            shape, draw.choice(BATCHES), draw.choice(LAYOUTS), draw.choice(dtypes_for(device))
+            shape, draw.choice(BATCHES), draw.choice(list(LAYOUTS)), draw.choice(dtypes_for(device))
         )
         if torch.Size(case.size).numel() <= most_elements:
             cases.append(case)

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 import torch
 
 import chanattn_kernels as ck
-
-from .results import Row
+from chanattn_kernels.selfcheck.results import Row
 
 GPU = "a5000"
 SHAPES = ((8, 1152, 7, 7), (8, 480, 14, 14), (32, 72, 28, 28), (8, 96, 56, 56))

@@ -11,8 +11,7 @@ from torch import Tensor, nn
 
 import chanattn_kernels as ck
 from chanattn_kernels.selfcheck import baselines, timing
-
-from .results import Row
+from chanattn_kernels.selfcheck.results import Row
 
 SHAPE = (8, 96, 56, 56)
 LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}

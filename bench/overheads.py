@@ -9,11 +9,9 @@ from collections.abc import Iterator
 import torch
 
 import chanattn_kernels as ck
-from chanattn_kernels.selfcheck import timing
-
-from . import subjects
-from .cases import Shape
-from .results import Row
+from chanattn_kernels.selfcheck import subjects, timing
+from chanattn_kernels.selfcheck.case import Shape
+from chanattn_kernels.selfcheck.results import Row
 
 _FIRST_USE = """
 import sys, time, torch

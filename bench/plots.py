@@ -5,8 +5,9 @@ from pathlib import Path
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
+from chanattn_kernels.selfcheck.results import Results
+
 from .report import PLAIN_BASELINES, ratio
-from .results import Results
 
 
 def draw(results: Results, folder: Path) -> None:

@@ -3,11 +3,12 @@
 import statistics
 from collections.abc import Callable, Iterable, Sequence
 
-from .results import Results, Row
+from chanattn_kernels.selfcheck.results import Results, Row
 
 PLAIN_BASELINES = ("eager", "compiled", "torchvision", "timm")
 LARGE_BYTES = 32 << 20  # A feature map of this size does not stay in cache between calls.
 WORST_SHOWN = 8
+MEMORY = ("kept for the backward, MiB", "peak, MiB")
 
 
 def ratio(row: Row, baselines: Sequence[str], ours: str = "ours") -> float | None:
@@ -25,8 +26,8 @@ COLUMNS: dict[str, Callable[[Row], float | None]] = {
     "best PyTorch": lambda row: ratio(row, PLAIN_BASELINES),
     "eager": lambda row: ratio(row, ["eager"]),
     "compiled": lambda row: ratio(row, ["compiled"]),
-    "ours compiled, against compiled": lambda row: ratio(row, ["compiled"], "ours compiled"),
-    "replay, against compiled": lambda row: ratio(
+    "compiled, with ours compiled too": lambda row: ratio(row, ["compiled"], "ours compiled"),
+    "compiled, both replayed": lambda row: ratio(
         row, ["compiled, replayed", "max-autotune, replayed"], "ours, replayed"
     ),
     "ONNX Runtime": lambda row: ratio(row, ["onnxruntime"]),
@@ -51,7 +52,8 @@ def summary(rows: list[Row]) -> str:
         found = [[value for value in map(of, mine) if value] for of in columns.values()]
         means = [f"{statistics.geometric_mean(values):.2f}×" if values else "" for values in found]
         lines.append([subject, len(mine), *means, f"{min(map(_against_best, mine)):.2f}×"])
-    return table(["", "cases", *columns, "worst case"], lines)
+    header = [f"speed-up over {name}" for name in columns]
+    return table(["", "inputs", *header, "lowest speed-up"], lines)
 
 
 def worst_cases(rows: list[Row]) -> str:
@@ -72,8 +74,24 @@ def worst_cases(rows: list[Row]) -> str:
     return table(["", "mode", "input", "ours, µs", "best PyTorch, µs", "speed-up"], lines)
 
 
+def networks(rows: list[Row]) -> str:
+    lines = []
+    for row in rows:
+        stock, *others = row["models"]
+        for other in others:
+            shares = (f"{other[name] / stock[name]:.0%}" if stock[name] else "" for name in MEMORY)
+            about = row["network"], row["mode"], row["case"], stock["step, ms"], other["model"]
+            lines.append([*about, f"{other['speed-up over stock']:.2f}×", *shares])
+    header = "", "mode", "input", "stock, ms", "model", "speed-up over stock"
+    return table([*header, "memory kept, of stock", "peak memory, of stock"], lines)
+
+
 def report(results: Results) -> str:
     about = ", ".join(f"{name} {value}" for name, value in results.about.items())
+    if not results.rows:
+        return f"{about}\n\nNothing was measured within the time limit."
+    if "models" in results.rows[0]:
+        return f"{about}\n\n{networks(results.rows)}"
     if "microseconds" not in results.rows[0]:
         header = list(dict.fromkeys(name for row in results.rows for name in row))
         lines = ([row.get(name, "") for name in header] for row in results.rows)

@@ -4,9 +4,10 @@ import random
 
 import torch
 
+from chanattn_kernels.selfcheck.contest import Trial
+from chanattn_kernels.selfcheck.subjects import MAIN, NEIGHBOURS, OTHERS, SUBJECTS
+
 from . import cases
-from .subjects import MAIN, NEIGHBOURS, OTHERS, SUBJECTS
-from .trial import Trial
 
 MOST_ELEMENTS = 16 << 20
 

@@ -1,7 +1,6 @@
 """The Triton launch variants beside the rule's own choice, by graph replay."""
 
 import itertools
-import time
 from collections.abc import Iterator
 
 import torch
@@ -9,22 +8,21 @@ from tqdm import tqdm
 
 import chanattn_kernels as ck
 from chanattn_kernels.selfcheck import timing
+from chanattn_kernels.selfcheck.contest import Contest, Trial
+from chanattn_kernels.selfcheck.results import Row
 
 from .cases import HEADLINE
-from .results import Row
-from .trial import Contest, Trial
 
 PROGRAMS_PER_PROCESSOR = (2, 8)
 
 
-def measure(device: torch.device, seconds: float) -> Iterator[Row]:
+def measure(device: torch.device) -> Iterator[Row]:
     """Each variant must first give right results. Figures are speed-ups over the rule's choice."""
     from chanattn_kernels.backends.triton import rules  # Triton may be missing elsewhere.
 
     choices: dict[str, Row] = {"rule": {}}
     choices |= {variant: {"variant": variant} for variant in rules.VARIANTS}
     choices |= {f"{n} programs": {"programs_per_processor": n} for n in PROGRAMS_PER_PROCESSOR}
-    end = time.monotonic() + seconds
     for case, subject in tqdm(
         list(itertools.product(HEADLINE[::2] + HEADLINE[1::2], ("GSACA", "SE")))
     ):
@@ -41,5 +39,3 @@ def measure(device: torch.device, seconds: float) -> Iterator[Row]:
             "rule, µs": round(1e6 * times["rule"], 1),
             **ratios,
         }
-        if time.monotonic() > end:
-            return

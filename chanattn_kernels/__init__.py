@@ -20,6 +20,7 @@ from .modules import (
     MixedEncoding,
     SqueezeExcite,
 )
+from .selfcheck.networks import benchmark
 from .version import __version__
 
 __all__ = [
@@ -41,6 +42,7 @@ __all__ = [
     "__version__",
     "accelerate",
     "backend_for",
+    "benchmark",
     "functional",
     "reference",
     "register_block",

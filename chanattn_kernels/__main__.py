@@ -1,91 +1,126 @@
 """Checks the fused blocks against the reference, and times them beside eager PyTorch."""
 
 import argparse
-import itertools
+import re
 import sys
+import time
+from collections.abc import Sequence
+from pathlib import Path
 
 import torch
-from torch import Tensor, nn
 
-from . import ECA, GSACA, MECA, CLocal, SqueezeExcite
-from .selfcheck import accuracy, baselines, machine, timing
+from .selfcheck import deadline, finite_differences, machine, overview, own_case, results
+from .selfcheck.case import LAYOUTS
+from .selfcheck.subjects import MAIN, SUBJECTS
 
-BLOCKS = (GSACA, MECA, CLocal, SqueezeExcite, ECA)
-LAYOUTS = {"NCHW": torch.contiguous_format, "NHWC": torch.channels_last}
-SHAPES = ((32, 96, 56, 56), (32, 672, 14, 14))  # Two of EfficientNet-B0's.
-# Hierarchical pooling treats each remainder mod 3 differently. These sides all make 7 windows, so
-# most of their planes share their Triton kernels.
-CHECKED_SIDES = (19, 20, 21)
-CHECKED_CHANNELS = 64
-CHECKED_DTYPES = {"fp32": torch.float32, "fp16": torch.float16}  # Older GPUs have no bf16.
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 
 
-def main() -> int:
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    for name, value in machine.describe(options.device).items():
+        print(f"{name}: {value}", flush=True)
+    if options.command == "bench":
+        return _bench(options)
+    if options.command == "gradcheck":
+        return _gradcheck(options.op, options.device)
+    return 1 if overview.print_overview(options.device) else 0
+
+
+def _gradcheck(names: Sequence[str], device: torch.device) -> int:
+    print("\nGradients against finite differences in fp64, in both layouts")
+    print(f"{'op':22}{'largest error':>15}{'tolerance':>11}{'result':>8}")
+    status, tolerance = 0, finite_differences.TOLERANCE
+    for name in names:
+        error = finite_differences.largest_error(SUBJECTS[name], device)
+        status |= not error <= tolerance
+        verdict = "right" if error <= tolerance else "WRONG"
+        print(f"{name:22}{error:15.1e}{tolerance:11.0e}{verdict:>8}", flush=True)
+    return status
+
+
+def _bench(options: argparse.Namespace) -> int:
+    end = time.time() + options.seconds
+    try:
+        rows = list(deadline.within(options.seconds, own_case.measure, options, end))
+        if not rows:
+            sys.exit("Nothing was measured within the time limit. Raise --seconds.")
+        print(f"\n{own_case.describe(rows)}")
+        if options.out:
+            results.write(options.out, options.device, {}, rows)
+            print(f"\nWritten to {options.out}")
+    except (OSError, RuntimeError) as error:
+        sys.exit(f"error: {error}")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m chanattn_kernels", description=__doc__)
-    parser.add_argument("--device", type=torch.device, default=machine.default_device())
-    device = parser.parse_args().device
-    for name, value in machine.describe(device).items():
-        print(f"{name}: {value}")
-    torch.manual_seed(0)
-    timing.keep_freed_memory()
-    failures = _print_checks(device) + _print_timings(device)
-    return 1 if failures else 0
+    parser.add_argument("--device", type=_device, default=machine.default_device())
+    commands = parser.add_subparsers(dest="command")
+    gradcheck = commands.add_parser("gradcheck", help="check each op by finite differences")
+    bench = commands.add_parser("bench", help="time an op or a model on your own input")
+    subject = bench.add_mutually_exclusive_group()
+    for command, ops, default in ((gradcheck, gradcheck, SUBJECTS), (bench, subject, MAIN)):
+        command.add_argument("--device", type=_device, default=argparse.SUPPRESS)
+        names = ", ".join(map(_op_name, SUBJECTS))
+        ops.add_argument("--op", nargs="+", type=_op, default=list(default), help=names)
+    subject.add_argument("--model", help="such as timm/efficientnet_b0 or torchvision/resnet50")
+    bench.add_argument("--shape", type=_shape, metavar="NxCxHxW")
+    bench.add_argument("--hidden", type=int, help="a block's hidden width, if not C/16")
+    bench.add_argument(
+        "--dtype",
+        type=lambda name: _DTYPES.get(name, name),
+        choices=_DTYPES.values(),
+        default="float32",
+        help="a model gets a 16-bit one through autocast",
+    )
+    bench.add_argument("--layout", type=str.lower, choices=LAYOUTS, default="nchw")
+    bench.add_argument("--inference", action="store_true", help="time the forward alone")
+    bench.add_argument("--compile", action="store_true", help="also time torch.compile")
+    bench.add_argument(
+        "--seconds", type=_seconds, default=600, help="a limit on the whole run (default: 600)"
+    )
+    bench.add_argument("--out", type=Path, help="a file for the results, hardware and versions")
+    return parser
 
 
-def _print_checks(device: torch.device) -> int:
-    """Returns the number of wrong rows."""
-    print(f"\nValues and gradients, with H and W each in {CHECKED_SIDES}")
-    print(f"{'block':14}{'input':24}{'result':>7}")
-    failures = 0
-    for block, dtype, layout in itertools.product(BLOCKS, CHECKED_DTYPES, LAYOUTS):
-        module = block(CHECKED_CHANNELS, device=device)
-        row = f"{block.__name__:14}{dtype + ' ' + layout:24}"
-        for height, width in itertools.product(CHECKED_SIDES, repeat=2):
-            x = _feature_map((2, CHECKED_CHANNELS, height, width), layout, device)
-            if errors := _errors(module, x.to(CHECKED_DTYPES[dtype])):
-                failures += 1
-                print(f"{row}{'WRONG':>7}  at {height}x{width}: {errors}")
-                break
-        else:
-            print(f"{row}{'right':>7}")
-    return failures
+def _op_name(subject: str) -> str:
+    return re.sub(r"\W+", "-", subject.lower())
 
 
-def _print_timings(device: torch.device) -> int:
-    """Returns the number of wrong rows, which are not timed."""
-    print("\nForward plus backward in fp32, in milliseconds")
-    print(f"{'block':14}{'input':24}{'result':>7}{'ours':>9}{'eager':>9}{'speed-up':>10}")
-    failures = 0
-    for block, shape, layout in itertools.product(BLOCKS, SHAPES, LAYOUTS):
-        module = block(shape[1], device=device)
-        x = _feature_map(shape, layout, device)
-        row = f"{block.__name__:14}{'x'.join(map(str, shape)) + ' ' + layout:24}"
-        if errors := _errors(module, x[:2]):
-            failures += 1
-            print(f"{row}{'WRONG':>7}  {errors}")
-        else:
-            ours, eager = _milliseconds(module, x.requires_grad_())
-            print(f"{row}{'right':>7}{ours:9.2f}{eager:9.2f}{eager / ours:9.1f}x")
-    return failures
+def _op(text: str) -> str:
+    def letters(name: str) -> str:
+        return re.sub(r"[\W_]", "", name.lower())
+
+    for subject in SUBJECTS:
+        if letters(subject) == letters(text):
+            return subject
+    names = ", ".join(map(_op_name, SUBJECTS))
+    raise argparse.ArgumentTypeError(f"no op is called {text}; there are {names}")
 
 
-def _feature_map(shape: tuple[int, ...], layout: str, device: torch.device) -> Tensor:
-    return torch.randn(shape, device=device).relu().contiguous(memory_format=LAYOUTS[layout])
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = re.split(r"\s*[x×,]\s*", text.lower().strip("()[] "))
+    if len(sizes) != 4 or not all(size.isdecimal() and int(size) for size in sizes):
+        raise argparse.ArgumentTypeError(
+            f"needs four positive sizes, as in 32x96x56x56; got {text}"
+        )
+    return tuple(map(int, sizes))
 
 
-def _errors(module: nn.Module, x: Tensor) -> str:
-    function, weights = accuracy.as_function(module)
-    return "; ".join(accuracy.find_errors(function, function, [x.requires_grad_(), *weights]))
+def _seconds(text: str) -> float:
+    if not float(text) > 0:
+        raise argparse.ArgumentTypeError(f"must be more than 0; got {text}")
+    return float(text)
 
 
-def _milliseconds(module: nn.Module, x: Tensor) -> tuple[float, float]:
-    weights, grad = list(module.parameters()), torch.randn_like(x)
-    steps = {
-        "ours": timing.training_step(module, [x], weights, grad),
-        "eager": timing.training_step(baselines.plain_form(module), [x], weights, grad),
-    }
-    seconds = timing.time_in_turns(steps, x.device, rounds=3)
-    return 1e3 * seconds["ours"], 1e3 * seconds["eager"]
+def _device(text: str) -> torch.device:
+    try:
+        return torch.empty(0, device=text).device
+    except (AssertionError, RuntimeError) as error:  # A build with no CUDA raises the first.
+        summary = str(error).partition("\n")[0]
+        raise argparse.ArgumentTypeError(f"cannot use the device {text}: {summary}") from None
 
 
 if __name__ == "__main__":

@@ -11,11 +11,13 @@ from torch._subclasses.fake_tensor import FakeTensor
 from torch._subclasses.functional_tensor import FunctionalTensor
 from torch.autograd import forward_ad
 from torch.autograd.function import BackwardCFunction
+from torch.utils import _pytree
 from torch.utils._device import DeviceContext
 from torch.utils._python_dispatch import _disable_current_modes, _get_current_dispatch_mode_stack
 
 Function = TypeVar("Function", bound=Callable[..., object])
 
+tree_leaves = _pytree.tree_leaves
 assertion = torch._assert
 log_api_usage = torch._C._log_api_usage_once
 

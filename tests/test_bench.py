@@ -9,9 +9,11 @@ from unittest import mock
 import pytest
 import torch
 
-from bench import cases, counts, plots, report, results, subjects
-from bench.trial import Contest, Trial, warm_compile_cache
+from bench import cases, counts, plots, report
+from bench.contest import warm_compile_cache
 from chanattn_kernels import functional
+from chanattn_kernels.selfcheck import results, subjects
+from chanattn_kernels.selfcheck.contest import Contest, Trial
 
 CPU = torch.device("cpu")
 TINY = cases.Case(cases.Shape("tiny", 64, 9, 9, 8), 4, "nhwc", "float32")
@@ -58,13 +60,13 @@ def test_compiling_ahead_stores_no_tuning(monkeypatch):
         return function
 
     monkeypatch.setattr(torch, "compile", compile_nothing)
-    warm_compile_cache(Trial("SE", TINY, "train", all_baselines=True, max_autotune=True), CPU)
+    warm_compile_cache(Trial("SE", TINY, "train", compiles=True, max_autotune=True), CPU)
     assert asked == [(None, {"autotune_local_cache": False})] * 2
 
 
 def test_the_version_of_triton_comes_from_its_module(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "triton", types.SimpleNamespace(__version__="3.6.0+other"))
-    monkeypatch.setattr(results.machine, "describe", lambda device: {})
+    monkeypatch.setattr(results.machine, "describe", lambda device: {"back end": "triton"})
     results.write(tmp_path / "run.jsonl", torch.device("cuda"), {}, [])
     assert results.read(tmp_path / "run.jsonl").about["triton"] == "3.6.0+other"
 

@@ -1,6 +1,7 @@
 """Times contenders in turns, so that a machine's changing speed falls on all of them alike."""
 
 import ctypes
+import math
 import platform
 import statistics
 import time
@@ -32,9 +33,16 @@ def keep_freed_memory() -> None:
 
 
 def time_in_turns(
-    steps: Mapping[str, Step], device: torch.device, rounds: int = 7, turn_seconds: float = 0.003
+    steps: Mapping[str, Step],
+    device: torch.device,
+    rounds: int = 7,
+    turn_seconds: float = 0.003,
+    end: float = math.inf,
 ) -> dict[str, float]:
-    """Each step's median seconds per call, by the wall clock."""
+    """Each step's median seconds per call, by the wall clock.
+
+    After the first, no round starts that would last past `end`, a time of `time.monotonic`.
+    """
 
     def seconds_per_call(step: Step, calls: int) -> float:
         _finish(device)
@@ -50,10 +58,13 @@ def time_in_turns(
         calls[name] = max(1, round(turn_seconds / seconds_per_call(step, 1)))
     times: dict[str, list[float]] = {name: [] for name in steps}
     for _ in range(rounds):
+        start = time.monotonic()
         for name, step in steps.items():
             if calls[name] > 1:
                 step()  # A short step would otherwise pay for the caches that the last one took.
             times[name].append(seconds_per_call(step, calls[name]))
+        if 2 * time.monotonic() - start > end:
+            break
     return {name: statistics.median(found) for name, found in times.items()}
 
 

@@ -4,14 +4,13 @@ import datetime
 import importlib
 import itertools
 import json
-import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
 
-from chanattn_kernels.selfcheck import machine
+from . import machine
 
 Row = dict[str, Any]
 
@@ -23,16 +22,17 @@ class Results(NamedTuple):
 
 def write(path: Path, device: torch.device, settings: Row, rows: Iterable[Row]) -> None:
     """Rows go to a file beside `path` as they come, which replaces it only once all are in."""
-    commit = subprocess.run(["git", "rev-parse", "--short", "HEAD"], capture_output=True, text=True)
-    packages = ["torchvision", "timm", "onnxruntime"] + ["triton"] * (device.type == "cuda")
-    about = {
+    about: Row = {
         **machine.describe(device),
-        # Asked of the module, since Triton is also distributed as triton-windows and triton-rocm.
-        **{name: importlib.import_module(name).__version__ for name in packages},
-        "commit": commit.stdout.strip() or "unknown",
         "date": datetime.date.today().isoformat(),
         **settings,
     }
+    if about.get("back end") == "triton":
+        # Asked of the module, since Triton is also distributed as triton-windows and triton-rocm.
+        about |= {
+            "triton": importlib.import_module("triton").__version__,
+            "cuda": torch.version.cuda,
+        }
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_suffix(".partial")
     with partial.open("w", encoding="utf-8") as file:

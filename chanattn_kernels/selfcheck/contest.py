@@ -7,15 +7,12 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import onnxruntime
 import torch
 from torch import Tensor, nn
 
-from chanattn_kernels.selfcheck import accuracy, timing
-from chanattn_kernels.selfcheck.timing import Step
-
-from . import subjects
-from .cases import Case
+from . import accuracy, subjects, timing
+from .case import Case
+from .timing import Step
 
 CHECKED_SAMPLES = 2
 COMPILED = ("ours compiled", "compiled", "max-autotune")
@@ -27,7 +24,7 @@ class Trial(NamedTuple):
     subject: str
     case: Case
     mode: str
-    all_baselines: bool = False
+    compiles: bool = False
     max_autotune: bool = False
 
 
@@ -60,9 +57,8 @@ class Contest:
             "ours": self.module,
             "eager": subjects.plain_form(self.module),
         }
-        if trial.all_baselines:
+        if trial.compiles:
             torch.compiler.reset()
-            self.functions |= subjects.library_blocks(self.module)
             self.functions["ours compiled"] = _compiled(self.module)
             self.functions["compiled"] = _compiled(self.functions["eager"])
         if trial.max_autotune:
@@ -107,23 +103,24 @@ class Contest:
             for name, function in self.functions.items()
         }
 
+    def other_steps(self) -> dict[str, Step]:
+        """Contenders that are no function of PyTorch tensors."""
+        return {}
+
     def run(self) -> dict[str, Any]:
         """One row of a result file."""
         self.check()
-        steps, passes = self.steps(), sum(self.subject.passes[: 1 + self.trains])
-        if self.trial.all_baselines and self.device.type == "cuda":
+        steps, passes = (
+            self.steps() | self.other_steps(),
+            sum(self.subject.passes[: 1 + self.trains]),
+        )
+        if self.trial.compiles and self.device.type == "cuda":
             steps |= {f"{name}, replayed": self.replayed(step) for name, step in steps.items()}
-        if self.trial.all_baselines and passes:
+        if self.trial.compiles and passes:
             target = torch.empty_like(self.inputs[0][0])
             feature_maps = [inputs[0].detach() for inputs in self.inputs]
             steps["copy"] = _in_rotation([functools.partial(target.copy_, x) for x in feature_maps])
             steps["clone"] = _in_rotation([x.clone for x in feature_maps])
-        if self.trial.all_baselines and (self.trial.mode, self.device.type, self.dtype) == (
-            "infer",
-            "cpu",
-            torch.float32,
-        ):
-            steps["onnxruntime"] = self._onnx_step()
         with torch.set_grad_enabled(self.trains):
             seconds = timing.time_in_turns(steps, self.device)
         for name in seconds.keys() & {"copy", "clone"}:
@@ -181,44 +178,6 @@ class Contest:
                 with torch.cuda.graph(graph, pool, stream):
                     step()
         return _in_rotation([_Replay(graph, step) for graph in graphs])
-
-    def _onnx_step(self) -> Step:
-        plain = subjects.plain_form(self.module)
-        wrapper = subjects.Function(lambda _, *inputs: plain(*inputs), plain, self.module).eval()
-        program = torch.onnx.export(wrapper, tuple(self.inputs[0]), verbose=False)
-        assert program is not None
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # Others need the cores.
-        session = onnxruntime.InferenceSession(program.model_proto.SerializeToString(), options)
-        # ONNX has no channels-last layout, so it gets its input as it likes it.
-        feed = {
-            given.name: t.contiguous().numpy()
-            for given, t in zip(session.get_inputs(), self.inputs[0], strict=True)
-        }
-        torch.testing.assert_close(
-            torch.from_numpy(session.run(None, feed)[0]),
-            plain(*self.inputs[0]),
-            rtol=1e-3,
-            atol=1e-3,
-            check_stride=False,
-        )
-        return lambda: session.run(None, feed)
-
-
-def warm_compile_cache(trial: Trial, device: torch.device) -> None:
-    """Compiles a trial's contenders, so that a later process finds them on disk.
-
-    Several processes do this at once, so no timing of theirs may be kept. Max-autotune writes its
-    timings' winners into the code, and is left to the process that has the GPU to itself.
-    """
-    contest = Contest(trial._replace(max_autotune=False), device)
-    with torch.set_grad_enabled(contest.trains):
-        for name, step in contest.steps().items():
-            if name in COMPILED:
-                step()
 
 
 def _compiled(function: Callable[..., Tensor], mode: str | None = None) -> Callable[..., Tensor]:

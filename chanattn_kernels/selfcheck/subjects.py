@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import timm.layers
 import torch
 import torch.nn.functional as F
-import torchvision
 from torch import Tensor, nn
 
-import chanattn_kernels as ck
-from chanattn_kernels import functional
-from chanattn_kernels.selfcheck import baselines
-
-from .cases import Shape
+from .. import functional, modules
+from . import baselines
+from .case import Shape
 
 
 class Subject(NamedTuple):
@@ -50,32 +46,17 @@ def plain_form(module: nn.Module) -> Callable[..., Tensor]:
     return baselines.plain_form(module)
 
 
-def library_blocks(module: nn.Module) -> dict[str, nn.Module]:
-    """The same block from torchvision and timm, with the same weights."""
-    blocks: dict[str, nn.Module] = {}
-    if isinstance(module, ck.SqueezeExcite):
-        channels, hidden = module.channels, module.rd_channels
-        blocks["torchvision"] = torchvision.ops.SqueezeExcitation(channels, hidden)
-        blocks["timm"] = timm.layers.SEModule(channels, rd_channels=hidden)
-    elif isinstance(module, ck.ECA):
-        blocks["timm"] = timm.layers.EcaModule(kernel_size=module.kernel_size)
-    for block in blocks.values():
-        for theirs, ours in zip(block.parameters(), module.parameters(), strict=True):
-            theirs.data = ours.detach().clone().view(theirs.shape)
-    return blocks
-
-
-def _mixed(kind: type[ck.MixedEncoding], shape: Shape) -> nn.Module:
+def _mixed(kind: type[modules.MixedEncoding], shape: Shape) -> nn.Module:
     return kind(shape.channels, rd_channels=max(1, shape.hidden // 2))
 
 
 def _own_excitation(shape: Shape) -> nn.Module:
     first, second = nn.Linear(shape.channels, shape.hidden), nn.Linear(shape.hidden, shape.channels)
-    return ck.ChannelAttention(nn.Sequential(first, nn.Tanh(), second, nn.Sigmoid()))
+    return modules.ChannelAttention(nn.Sequential(first, nn.Tanh(), second, nn.Sigmoid()))
 
 
 def _grouped_linear(shape: Shape) -> nn.Module:
-    owner = ck.GSAMLP(shape.channels)
+    owner = modules.GSAMLP(shape.channels)
     del owner.omega, owner.w
     return Function(
         lambda m, z: functional.grouped_linear(z, m.theta, shuffle=True),
@@ -90,7 +71,7 @@ def _mixed_encoding_scale(shape: Shape) -> nn.Module:
             x, z, m.w1, m.w2, m.w3, m.theta, training=m.training
         ),
         lambda m, x, z: baselines.scale(x, baselines.mixed_encoding(m, z)),
-        _mixed(ck.MixedEncoding, shape),
+        _mixed(modules.MixedEncoding, shape),
     )
 
 
@@ -150,23 +131,23 @@ def _residual(shape: Shape) -> nn.Module:
 
 
 MAIN = {
-    "GSACA": Subject(lambda s: ck.GSACA(s.channels)),
-    "MECA": Subject(lambda s: _mixed(ck.MECA, s)),
-    "SE": Subject(lambda s: ck.SqueezeExcite(s.channels, rd_channels=s.hidden)),
-    "ECA": Subject(lambda s: ck.ECA(s.channels)),
-    "C-Local": Subject(lambda s: ck.CLocal(s.channels)),
-    "GHP": Subject(lambda s: ck.GlobalHierarchicalPool2d(), passes=(1, 2)),
+    "GSACA": Subject(lambda s: modules.GSACA(s.channels)),
+    "MECA": Subject(lambda s: _mixed(modules.MECA, s)),
+    "SE": Subject(lambda s: modules.SqueezeExcite(s.channels, rd_channels=s.hidden)),
+    "ECA": Subject(lambda s: modules.ECA(s.channels)),
+    "C-Local": Subject(lambda s: modules.CLocal(s.channels)),
+    "GHP": Subject(lambda s: modules.GlobalHierarchicalPool2d(), passes=(1, 2)),
 }
 OTHERS = {
-    "SRM": Subject(lambda s: ck.SRM(s.channels)),
-    "GCT": Subject(lambda s: ck.GCT(s.channels)),
-    "FCA": Subject(lambda s: ck.FCA(s.channels, rd_channels=s.hidden)),
-    "CAG": Subject(lambda s: ck.CAG(s.channels)),
-    "GSoP": Subject(lambda s: ck.GSoP(s.channels, rd_channels=s.hidden)),
+    "SRM": Subject(lambda s: modules.SRM(s.channels)),
+    "GCT": Subject(lambda s: modules.GCT(s.channels)),
+    "FCA": Subject(lambda s: modules.FCA(s.channels, rd_channels=s.hidden)),
+    "CAG": Subject(lambda s: modules.CAG(s.channels)),
+    "GSoP": Subject(lambda s: modules.GSoP(s.channels, rd_channels=s.hidden)),
     "ChannelAttention": Subject(_own_excitation),
-    "HierarchicalPool2d": Subject(lambda s: ck.HierarchicalPool2d(3, 2, 1), passes=(1, 2)),
-    "GSAMLP": Subject(lambda s: ck.GSAMLP(s.channels), "z", (0, 0)),
-    "MixedEncoding": Subject(lambda s: _mixed(ck.MixedEncoding, s), "z", (0, 0)),
+    "HierarchicalPool2d": Subject(lambda s: modules.HierarchicalPool2d(3, 2, 1), passes=(1, 2)),
+    "GSAMLP": Subject(lambda s: modules.GSAMLP(s.channels), "z", (0, 0)),
+    "MixedEncoding": Subject(lambda s: _mixed(modules.MixedEncoding, s), "z", (0, 0)),
     "grouped_linear": Subject(_grouped_linear, "z", (0, 0)),
     "mixed_encoding_scale": Subject(_mixed_encoding_scale, "xz"),
     "channel_scale": Subject(_channel_scale, "xz"),
