@@ -144,7 +144,9 @@ def _step(model: nn.Module, inputs: list[Tensor], report: Report) -> Iterator[Te
     yield _joined([torch.ones(1), *(t for t in model.buffers() if t.isfinite().all())])
     yield _joined([x.grad])
     for path in ["", *(entry.path for entry in report.fused)]:
-        yield _joined([weight.grad for weight in model.get_submodule(path).parameters()])
+        gradients = [weight.grad for weight in model.get_submodule(path).parameters()]
+        if any(each is not None for each in gradients):  # A U-Net has blocks that it never calls.
+            yield _joined(gradients)
 
 
 def _joined(tensors: list[Any]) -> Tensor:

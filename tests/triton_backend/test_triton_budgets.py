@@ -67,7 +67,7 @@ def test_extreme_shapes_fit_grids_and_shared_memory(name, shape, layout):
 
 @pytest.mark.parametrize(
     ("name", "most_forward", "most_backward"),
-    [("gsaca", 3, 4), ("eca", 3, 4), ("clocal", 3, 4), ("meca", 4, 5), ("se", 4, 5)],
+    [("gsaca", 4, 4), ("eca", 3, 3), ("clocal", 3, 3), ("meca", 4, 4), ("se", 4, 4)],
 )
 @pytest.mark.parametrize("shape", [SHAPES[1], SPLIT], ids=str)
 def test_launch_counts(name, shape, most_forward, most_backward):

@@ -6,6 +6,7 @@ import torch
 from tests.support.backends import TRITON_DEVICE as DEVICE
 from tests.support.cases import CASES, MAIN_CASES, in_layout, over, over_layouts
 from tests.support.judge import assert_accurate
+from tests.triton_backend.launches import all_launches_of, assert_fits, unwritten_inputs
 
 pytestmark = pytest.mark.usefixtures("triton_device")
 
@@ -93,6 +94,30 @@ def test_each_gradient_on_its_own(case):
 )
 def test_sums_longer_than_a_tile(name, shape):
     assert_accurate(CASES[name], CASES[name].inputs(shape, device=DEVICE))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("name", ["se", "mixed", "gsamlp", "clocal"])
+@pytest.mark.parametrize(("batch", "channels"), [(66, 520), (66, 262), (130, 131)])
+def test_the_tiles_of_a_busy_gpu(name, batch, channels):
+    case, shape = CASES[name], (batch, channels, 1, 1)
+    assert_accurate(case, case.inputs(shape, device=DEVICE))
+    assert_fits(all_launches_of(name, unwritten_inputs(name, shape)))
+
+
+@pytest.mark.parametrize("value", [float("nan"), float("inf")])
+@pytest.mark.parametrize("place", ["x", "dy"])
+def test_a_long_filter_spreads_no_value_beyond_its_taps(value, place):
+    x, grad = torch.randn(2, 3, 100, 1, 2, device=DEVICE)
+    (x if place == "x" else grad)[1, 99, 0, 0] = value
+    weight = torch.randn(11, device=DEVICE, requires_grad=True)
+    assert_accurate(CASES["eca"], [x.requires_grad_(), weight], grad)
+
+
+@over_layouts
+def test_a_long_filter_after_a_split_pool(layout):
+    case = CASES["clocal"]
+    assert_accurate(case, case.inputs((1, 80, 30, 31), device=DEVICE, layout=layout))
 
 
 def test_a_forward_that_keeps_nothing_gives_the_same():

@@ -46,10 +46,14 @@ Independent = list[Launch | None]
 
 
 def side_by_side(launches: Independent) -> list[Launch]:
-    """One launch, or none, for the work of all. Programs start in order: put long ones first."""
+    """One launch, or none, for the work of all. Programs start in order: put long ones first.
+
+    Only the first kernel may lack a `first_program`.
+    """
     members = [launch for launch in launches if launch]
     if len(members) < 2:
         return members
+    assert all("first_program" in each.kernel.arg_names for each in members[1:])
     bounds = tuple(accumulate((each.programs for each in members), initial=0))
     arguments = tuple(each.bind(start) for each, start in zip(members, bounds, strict=False))
     kernels = _Kernels(tuple(each.kernel for each in members))

@@ -25,14 +25,15 @@ class Override(NamedTuple):
 
 class Rule(NamedTuple):
     is_reversed: bool
+    processors: int
     programs: int  # As many as keep the GPU busy.
 
     def splits(self, programs: int, steps: int) -> int:
         """How many programs share one reduction of so many steps, where `programs` are too few.
 
-        Readers add up the partial results one by one, hence the square root.
+        Readers add up the partial results a few at a time, hence the square root.
         """
-        return max(1, min(cdiv(self.programs, programs), steps // 4, 2 * math.isqrt(steps)))
+        return max(1, min(cdiv(self.programs, programs), steps // 2, 2 * math.isqrt(steps)))
 
 
 overridden = Override()
@@ -61,4 +62,4 @@ def choose(device: torch.device, feature_map_bytes: int) -> Rule:
         described = driver.active.utils.get_device_properties(driver.active.get_current_device())
         processors, l2_bytes = described["multiprocessor_count"], described["l2_cache_size"]
     variant = overridden.variant or ("reversed" if 2 * feature_map_bytes > l2_bytes else "staged")
-    return Rule(variant == "reversed", processors * overridden.programs_per_processor)
+    return Rule(variant == "reversed", processors, processors * overridden.programs_per_processor)

@@ -95,16 +95,18 @@ def backward_schedule(context: Context) -> list[Independent]:
     if op.post_act:
         x = context.call.inputs["x"]
         context.dy, context.dy_strides = Buffer("dsum"), flat_strides(x.shape, x.strides)
+    late: Independent = []
     if excites:
         z = context.saved("z") or Buffer("z")
-        schedule += _EXCITATIONS[op.excite].backward(context, z, dgate, dz)
+        # Its last launches give only gradients of weights, which dx need not wait for.
+        *steps, late = _EXCITATIONS[op.excite].backward(context, z, dgate, dz)
+        schedule += steps
     if for_norm:
         schedule.append([batch_norm.backward(context, sums, dz)])
-    if "x" in wanted and op.pool:
-        schedule.append([_POOLS[op.pool][1].backward(context, dz)])
-    elif "x" in wanted:
-        schedule.append([channel_scale.backward(context)])
-    return schedule
+    if "x" not in wanted:
+        return [*schedule, late]
+    dx = _POOLS[op.pool][1].backward(context, dz) if op.pool else channel_scale.backward(context)
+    return [*schedule, [dx, *late]]
 
 
 def _pooled_size(context: Context) -> int:

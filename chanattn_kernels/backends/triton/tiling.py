@@ -20,7 +20,8 @@ _LARGEST_INT32_SPAN = 2**30  # Leaves room for the lanes of a tile that lie past
 _CHANNEL_WIDTHS = (4, 8, 16, 32, 64, 128, 256)
 _POSITION_WIDTHS = (1, 8, 16, 64, 256)
 _SET_UP_STEPS = 1.5  # What a program's start and its final reduction cost.
-_TOLERATED_WORK = 1.05
+_SPLIT_STEPS = 1  # What it costs the next stage to add up partial results.
+_TOLERATED_TIME = 1.05
 
 
 class Tiling(NamedTuple):
@@ -86,23 +87,22 @@ def reduction(context: Context, vector: int, length: int, per_thread: int, least
 
     That side is at least `least` items, unless the feature map's is shorter.
     """
-    channels, channels_last, lanes = (
-        context.channels,
-        context.call.channels_last,
-        THREADS * per_thread,
-    )
+    channels, channels_last, rule = context.channels, context.call.channels_last, context.rule
+    lanes = THREADS * per_thread
     along, widths = (channels, _CHANNEL_WIDTHS) if channels_last else (length, _POSITION_WIDTHS)
     fitting = next((width for width in widths if width >= along), widths[-1])
-    work = {}
+    time = {}
     for width in widths:
         if min(least, fitting) <= width <= min(fitting, lanes):
             rows, columns = (width, lanes // width) if channels_last else (lanes // width, width)
-            work[rows, columns] = cdiv(channels, rows) * (cdiv(length, columns) + _SET_UP_STEPS)
-    rows, columns = [each for each in work if work[each] <= _TOLERATED_WORK * min(work.values())][
-        -1
-    ]
-    blocks, steps = cdiv(channels, rows), cdiv(length, columns)
-    splits = context.rule.splits(context.batch * blocks, steps)
+            blocks, steps = cdiv(channels, rows), cdiv(length, columns)
+            splits = rule.splits(context.batch * blocks, steps)
+            # Fewer programs than the GPU can hold finish no sooner.
+            programs = max(context.batch * blocks * splits, rule.programs)
+            turns = cdiv(steps, splits) + _SET_UP_STEPS + _SPLIT_STEPS * (splits > 1)
+            time[rows, columns, blocks, steps, splits] = programs * turns
+    quick = [each for each in time if time[each] <= _TOLERATED_TIME * min(time.values())]
+    rows, columns, blocks, steps, splits = quick[-1]
     return _tiling(context, context.call.plane, vector, rows, columns, blocks * splits)._replace(
         channel_blocks=blocks, channel_blocks_magic=magic_number(blocks), steps=steps, splits=splits
     )

@@ -13,16 +13,8 @@ from triton import cdiv
 from ..arithmetic import load_wide, round_down
 from ..context import Context
 from ..launcher import Buffer, Independent, Launch
-from ..vectors import (
-    Matmul,
-    Vector,
-    channel_of,
-    dot,
-    grouped_product,
-    load_vector,
-    matmul_tile,
-    matmul_with,
-)
+from ..products import Matmul, channel_of, dot, grouped_product, matmul_tile, matmul_with
+from ..vectors import Vector, load_vector
 
 # Samples are summed in runs of so many terms for each thread, which bounds the rounding error.
 _DOT_TERMS = tl.constexpr(512)
@@ -56,7 +48,7 @@ def weight_gradient(
     """dweight[g, o, i] = Σₙ doutput[n, g, o] · input[n, g, i], in tiles of outputs × inputs."""
     program = tl.program_id(0) - first_program
     batch, groups, outputs = matmul.batch, matmul.groups, matmul.outputs
-    inputs = round_down(matmul.inputs, matmul.INPUTS_MULTIPLE)
+    inputs = round_down(matmul.inputs, matmul.ROW_MULTIPLE)
     across, down = tl.cdiv(inputs, matmul.COLUMNS), tl.cdiv(outputs, matmul.ROWS)
     member = program % across * matmul.COLUMNS + tl.arange(0, matmul.COLUMNS)[None, :]
     output = program // across % down * matmul.ROWS + tl.arange(0, matmul.ROWS)[:, None]
@@ -103,14 +95,17 @@ def batch_sum(
 def input_gradient(
     context: Context, weight: str, doutput: Vector, dinput: Buffer | None
 ) -> Launch | None:
-    return dinput and _product(matmul_with(context, weight, True), weight, doutput, dinput, False)
+    matmul = matmul_with(context, weight, doutput, transposed=True)
+    return dinput and _product(matmul, weight, doutput, dinput, False)
 
 
 def gradient_of(
     context: Context, name: str, doutput: Vector, input: Buffer | None
 ) -> Launch | None:
     """The gradient of a layer's weight, if it is wanted."""
-    matmul = matmul_with(context, name)._replace(ROWS=32, COLUMNS=32, DEPTH=16)
+    is_deep = context.batch > 16 and context.sum_dtype == tl.float32
+    tile = {"ROWS": 32, "COLUMNS": 32, "DEPTH": 32 if is_deep else 16, "LOADS": 1}
+    matmul = matmul_with(context, name, doutput)._replace(**tile)
     programs = matmul.groups * cdiv(matmul.outputs, 32) * cdiv(matmul.inputs, 32)
     dweight, arguments = context.gradient(name), {"doutput": doutput, "input_ptr": input}
     return dweight and Launch(
@@ -134,12 +129,11 @@ def _product(matmul: Matmul, weight: str, source: Vector, result: Buffer, shuffl
 
 
 def forward(context: Context, z: Vector, result: Buffer) -> list[Independent]:
-    matmul = matmul_with(context, "weight")
+    matmul = matmul_with(context, "weight", z)
     return [[], [_product(matmul, "weight", z, result, bool(context.op.shuffle))]]
 
 
 def backward(context: Context, z: Buffer, dresult: Vector, dz: Buffer | None) -> list[Independent]:
     dresult = dresult._replace(IS_SHUFFLED=bool(context.op.shuffle))
-    return [
-        [gradient_of(context, "weight", dresult, z), input_gradient(context, "weight", dresult, dz)]
-    ]
+    dweight = gradient_of(context, "weight", dresult, z)
+    return [[dweight, input_gradient(context, "weight", dresult, dz)], []]

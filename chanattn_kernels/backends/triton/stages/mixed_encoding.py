@@ -19,7 +19,8 @@ from ..activations import sigmoid_pair
 from ..arithmetic import float_bits, from_bits, load_wide
 from ..context import Context
 from ..launcher import Buffer, Independent
-from ..vectors import Matmul, Vector, grouped_product, load_vector, matmul_tile, matmul_with
+from ..products import Matmul, grouped_product, grouped_products, matmul_tile, matmul_with
+from ..vectors import Vector, load_vector
 from .grouped_matmul_shuffle import gradient_of, sum_rows
 
 _BLEND_BLOCK = 512
@@ -61,8 +62,7 @@ def mixed_encoding_hidden(
     first_program: tl.tensor,
 ) -> None:
     sample, group, output, mask = matmul_tile(tl.program_id(0) - first_program, matmul)
-    w1_product = grouped_product(z, w1_ptr, sample, group, output, matmul)
-    w2_product = grouped_product(z, w2_ptr, sample, group, output, matmul)
+    w1_product, w2_product = grouped_products(z, (w1_ptr, w2_ptr), sample, group, output, matmul)
     offset = sample * matmul.outputs + output
     tl.store(hidden_ptr + offset, w2_product * sigmoid_pair(w1_product)[0], mask)
     if SAVES:
@@ -178,7 +178,7 @@ def _fusion(context: Context) -> Fusion:
 
 
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
-    reduce, grouped = matmul_with(context, "w1"), matmul_with(context, "theta")
+    reduce, grouped = (matmul_with(context, name, z, weights=2) for name in ("w1", "theta"))
     hidden = context.intermediate("hidden", context.batch * context.sizes["R"])
     first = context.launch(
         mixed_encoding_hidden, reduce.programs, hidden_ptr=hidden, z=z, matmul=reduce
@@ -191,7 +191,7 @@ def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
         hidden=Vector(hidden),
         fusion=_fusion(context),
         grouped=grouped,
-        dense=matmul_with(context, "w3").tiled_like(grouped),
+        dense=matmul_with(context, "w3", Vector(hidden), like=grouped),
     )
     return [[], [first], [second]]
 
@@ -221,9 +221,10 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         first.append(launch)
         second.append(sum_rows(context, dfusion, Vector(partial), programs, 1))
     if not (dz or context.gradient("w1") or context.gradient("w2")):
-        return [first, second]
+        return [first, second, []]
 
-    expand, grouped = matmul_with(context, "w3", True), matmul_with(context, "theta", True)
+    expand = matmul_with(context, "w3", du_logit, transposed=True)
+    grouped = matmul_with(context, "theta", dv_logit, transposed=True)
     dw1_product, dw2_product = (
         Vector(context.scratch(context.batch * context.sizes["R"])) for _ in range(2)
     )
@@ -243,10 +244,10 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         dw1_product=dw1_product,
         dw2_product=dw2_product,
         grouped=grouped,
-        dense=matmul_with(context, "w1", True).tiled_like(grouped),
+        dense=matmul_with(context, "w1", dw1_product, transposed=True, like=grouped),
     )
     dw1, dw2 = (
         gradient_of(context, "w1", dw1_product, z),
         gradient_of(context, "w2", dw2_product, z),
     )
-    return [[*first, to_hidden], [*second, dw1, dw2, to_input]]
+    return [[*first, to_hidden], [*second, dw1, dw2, to_input], []]

@@ -7,7 +7,8 @@ from ..activations import CLIPPED, activate, chain
 from ..arithmetic import load_wide
 from ..context import Context
 from ..launcher import Buffer, Independent, Launch
-from ..vectors import Matmul, Vector, grouped_product, matmul_tile, matmul_with
+from ..products import Matmul, grouped_product, matmul_tile, matmul_with
+from ..vectors import Vector
 from .grouped_matmul_shuffle import gradient_of, input_gradient, sum_rows
 
 
@@ -58,7 +59,7 @@ def squeeze_excite_hidden_backward(
 
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
     def layer(number: int, source: Vector, result: Buffer, activation: str, saved: str) -> Launch:
-        matmul, bias = matmul_with(context, f"w{number}"), context.input(f"b{number}")
+        matmul, bias = matmul_with(context, f"w{number}", source), context.input(f"b{number}")
         return context.launch(
             squeeze_excite_layer,
             matmul.programs,
@@ -90,8 +91,9 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         sum_rows(context, context.gradient("b2"), dlogit, batch, context.channels),
     ]
     if not (dz or context.gradient("w1") or context.gradient("b1")):
-        return [first]
-    matmul, dhidden = matmul_with(context, "w2", True), Vector(context.scratch(batch * width))
+        return [first, []]
+    matmul = matmul_with(context, "w2", dlogit, transposed=True)
+    dhidden = Vector(context.scratch(batch * width))
     to_hidden = context.launch(
         squeeze_excite_hidden_backward,
         matmul.programs,
@@ -106,4 +108,4 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         sum_rows(context, context.gradient("b1"), dhidden, batch, width),
         input_gradient(context, "w1", dhidden, dz),
     ]
-    return [[*first, to_hidden], second]
+    return [[*first, to_hidden], second, []]
