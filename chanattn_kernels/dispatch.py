@@ -19,6 +19,8 @@ from .ops import SCALE, Inputs, Op, leading_input
 # Tensors by their names in `stages`. None stands for an optional one that is left out.
 Given = Mapping[str, Tensor | None]
 
+_PLAIN_POOLS = ("avg", "max", "avg_max", "moments", "energy")
+
 
 def run(op: Op, given: Given) -> Tensor:
     """The result of `op`, with autograd."""
@@ -28,7 +30,7 @@ def run(op: Op, given: Given) -> Tensor:
         _draw_noise(op, inputs)
     if isinstance(route, Plan):
         return functions.fused(route, *[inputs[name] for name in route.names])
-    if route == "reference":
+    if route == "reference" or _is_for_the_compiler(op, inputs):
         return pipeline.evaluate(op, inputs)
     return tracing.apply("fused", route, op, inputs)[0]
 
@@ -47,7 +49,8 @@ def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Te
 def run_squeeze(squeeze: Op, x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """z, and a link that serves at most one `run_scale`."""
     route = _find_route(squeeze, {"x": x})
-    if route == "reference" or not (x.requires_grad and torch.is_grad_enabled()):
+    needs_gradient = x.requires_grad and torch.is_grad_enabled()
+    if route == "reference" or not needs_gradient or _is_for_the_compiler(squeeze, {"x": x}):
         return run(squeeze, {"x": x}), []
     if isinstance(route, Plan):
         z, *link = functions.LinkedSqueeze.apply(route, x)
@@ -66,6 +69,17 @@ def run_scale(x: Tensor, gate: Tensor, link: list[Tensor]) -> Tensor:
     if route == "reference":
         return pipeline.evaluate(SCALE, inputs)
     return tracing.apply("scale", route, SCALE, inputs, link)[0]
+
+
+def _is_for_the_compiler(op: Op, inputs: Inputs) -> bool:
+    """It fuses a plain reduction or product with the steps around it, but cannot see into ours."""
+    if not torch.compiler.is_compiling() or selection.chosen() is not None:
+        return False
+    if not op.excite:
+        return op == SCALE or op.pool in _PLAIN_POOLS
+    # On a CPU it matches these too. On a GPU, they save it many launches.
+    is_plain = not op.pool or (op.pool, op.excite, op.norm, op.pre_act) == ("avg", "se", "", "")
+    return is_plain and leading_input(inputs).is_cpu
 
 
 def _present(given: Given) -> Inputs:

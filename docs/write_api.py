@@ -28,6 +28,7 @@ def page() -> str:
         "restore",
         "register_block",
         "replace_attention",
+        "benchmark",
     )
     sections = [
         "# API\n\n<!-- Written by write_api.py from the docstrings. -->",

@@ -99,8 +99,27 @@ def test_ambiguous_layouts_get_the_strides_of_eager(kernels, name, shape, memory
     torch.testing.assert_close(compiled(x, *weights), case(x, *weights), check_stride=True)
 
 
+@pytest.mark.parametrize(
+    ("name", "neighbours", "uses_kernels"),
+    [
+        *((name, {}, False) for name in ("GCT", "SRM", "CAG", "GSoP", "GSAMLP", "SqueezeExcite")),
+        *((name, {}, True) for name in ("GSACA", "CLocal", "ECA", "ChannelAttention")),
+        ("SqueezeExcite", {"pre_act": "silu"}, True),
+    ],
+)
+def test_the_compiler_gets_what_it_does_as_well(name, neighbours, uses_kernels):
+    module, x = module_and_input(name, shape=(6, 16, 5, 7), dtype=torch.float64)
+    recorder = Recorder()
+    compiled = torch.compile(module, backend=recorder.backend, fullgraph=True)
+    inputs = [x, *module.parameters()]
+    torch.testing.assert_close(
+        *(results(lambda x, *_, f=f: f(x, **neighbours), inputs) for f in (compiled, module))
+    )
+    assert ["chanattn_kernels" in graph for graph in recorder.graphs] == [uses_kernels] * 2
+
+
 def test_use_backend_recompiles():
-    module, x = module_and_input("SqueezeExcite")
+    module, x = module_and_input("GSACA")
     recorder = Recorder()
     compiled = torch.compile(module, backend=recorder.backend, fullgraph=True)
     compiled(x)

@@ -1,6 +1,7 @@
 """Each private PyTorch name still means what the library takes it to mean."""
 
 import re
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -146,3 +147,21 @@ def test_private_names_stay_in_one_file():
         path.name for path in sources if re.search(r"\btorch(\.\w+)*\._[a-zA-Z]", path.read_text())
     }
     assert users == {"torch_private.py"}
+
+
+def test_helpers_that_forwards_call():
+    assert private.tree_leaves({"a": (1, [2]), "b": 3}) == [1, 2, 3]
+    assert private.log_api_usage("chanattn_kernels.test") is None
+    private.assertion(True, "fine")
+    with pytest.raises(AssertionError, match="broken"):
+        private.assertion(False, "broken")
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+def test_a_rank_check_reads_only_the_rank(rank):
+    check = getattr(torch.nn, f"BatchNorm{rank}d")._check_input_dim
+    assert private.is_rank_check(check)
+    assert not private.is_rank_check(torch.nn.BatchNorm2d.forward)
+    assert check(None, SimpleNamespace(dim=lambda: rank + 2)) is None
+    with pytest.raises(ValueError, match="expected"):
+        check(None, SimpleNamespace(dim=lambda: 6))

@@ -3,6 +3,7 @@
 import ctypes
 import math
 import platform
+import random
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -57,9 +58,11 @@ def time_in_turns(
         step()  # The first call may compile.
         calls[name] = max(1, round(turn_seconds / seconds_per_call(step, 1)))
     times: dict[str, list[float]] = {name: [] for name in steps}
+    draw = random.Random(0)
     for _ in range(rounds):
         start = time.monotonic()
-        for name, step in steps.items():
+        # In a fixed order, the same step took up to a third longer after one that fills the cache.
+        for name, step in draw.sample(list(steps.items()), len(steps)):
             if calls[name] > 1:
                 step()  # A short step would otherwise pay for the caches that the last one took.
             times[name].append(seconds_per_call(step, calls[name]))
