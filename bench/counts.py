@@ -9,7 +9,7 @@ import chanattn_kernels as ck
 from chanattn_kernels.selfcheck.results import Row
 
 GPU = "a5000"
-SHAPES = ((8, 1152, 7, 7), (8, 480, 14, 14), (32, 72, 28, 28), (8, 96, 56, 56))
+SHAPES = ((32, 1152, 7, 7), (64, 480, 14, 14), (64, 72, 28, 28), (16, 96, 56, 56))
 POOLS = ("ghp", "avg", "avg_max")
 LAYOUTS = {"nchw": torch.contiguous_format, "nhwc": torch.channels_last}
 

@@ -49,8 +49,8 @@ def run_around(squeeze: Op, x: Tensor, excite: Callable[[Tensor], Tensor]) -> Te
 def run_squeeze(squeeze: Op, x: Tensor) -> tuple[Tensor, list[Tensor]]:
     """z, and a link that serves at most one `run_scale`."""
     route = _find_route(squeeze, {"x": x})
-    needs_gradient = x.requires_grad and torch.is_grad_enabled()
-    if route == "reference" or not needs_gradient or _is_for_the_compiler(squeeze, {"x": x}):
+    is_plain = route == "reference" or _is_for_the_compiler(squeeze, {"x": x})
+    if is_plain or not (x.requires_grad and torch.is_grad_enabled()):
         return run(squeeze, {"x": x}), []
     if isinstance(route, Plan):
         z, *link = functions.LinkedSqueeze.apply(route, x)

@@ -15,7 +15,8 @@ from tests.triton_backend.launches import (
     unwritten_inputs,
 )
 
-SHAPES = [(8, 1152, 7, 7), (8, 480, 14, 14), (32, 72, 28, 28), (8, 96, 56, 56)]
+# These fill the GPU. With idle processors, a pass spends instructions to finish sooner.
+SHAPES = [(32, 1152, 7, 7), (64, 480, 14, 14), (64, 72, 28, 28), (16, 96, 56, 56)]
 SPLIT = (2, 96, 56, 56)
 BUDGET = 20  # What an H100 can execute for each 16-bit element that its memory delivers.
 

@@ -19,6 +19,8 @@ EVERY_KERNEL = [
     ("ghp", (2, 12, 19, 21), torch.float32),
     ("meca", (3, 20, 5, 7), torch.float32),
     ("eca", (3, 20, 5, 7), torch.float32),
+    ("eca-even", (3, 20, 5, 7), torch.float32),
+    ("clocal", (3, 100, 5, 7), torch.float32),
     ("fca", (3, 20, 5, 7), torch.float32),
     ("se-gelu", (4, 256, 3, 3), torch.float64),
     ("pool-moments", SPLIT, torch.float32),

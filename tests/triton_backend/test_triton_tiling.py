@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from tests.support.backends import TRITON_DEVICE as DEVICE
+from tests.support.backends import compiling_for
 from tests.support.cases import CASES, MAIN_CASES, in_layout, over, over_layouts
 from tests.support.judge import assert_accurate
 from tests.triton_backend.launches import all_launches_of, assert_fits, unwritten_inputs
@@ -118,6 +119,26 @@ def test_a_long_filter_spreads_no_value_beyond_its_taps(value, place):
 def test_a_long_filter_after_a_split_pool(layout):
     case = CASES["clocal"]
     assert_accurate(case, case.inputs((1, 80, 30, 31), device=DEVICE, layout=layout))
+
+
+@over(
+    {name: CASES[name] for name in ("gsaca", "meca-tensor", "mixed_scale", "se", "eca", "clocal")}
+)
+@pytest.mark.parametrize(
+    ("layout", "shape", "scales_apart"),
+    [
+        ("nchw", (2, 72, 20, 18), False),
+        ("nhwc", (2, 72, 20, 18), False),
+        ("nchw", (5, 52, 33, 35), True),
+    ],
+    ids=str,
+)
+def test_the_last_layer_scales_a_small_feature_map(case, layout, shape, scales_apart):
+    inputs = case.inputs(shape, device=DEVICE, layout=layout)
+    assert_accurate(case, inputs)
+    with compiling_for("a5000") as launches:
+        case(*case.inputs(shape, layout=layout))
+    assert (launches[-1].name == "channel_scale") == scales_apart
 
 
 def test_a_forward_that_keeps_nothing_gives_the_same():

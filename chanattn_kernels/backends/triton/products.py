@@ -36,6 +36,10 @@ class Matmul(NamedTuple):
     IS_SPREAD: bool  # Whether threads share each sum. In a dot, one thread takes it term by term.
 
     @property
+    def tile(self) -> tuple[int, int]:
+        return self.ROWS, self.COLUMNS
+
+    @property
     def programs(self) -> int:
         return cdiv(self.batch, self.ROWS) * self.groups * cdiv(self.outputs, self.COLUMNS)
 
@@ -46,11 +50,11 @@ def matmul_with(
     source: Vector,
     transposed: bool = False,
     weights: int = 1,
-    like: Matmul | None = None,
+    tile: tuple[int, int] | None = None,
 ) -> Matmul:
     """For so many `weights` of shape (G, out, in), or (out, in) with any sizes of 1 after it.
 
-    With `like`, it has that product's rows and columns, so that one program can compute both.
+    `tile` fixes the rows and columns, for a program that does more than this product.
     """
     shape = context.call.inputs[weight].shape
     is_grouped = len(shape) == 3 and context.op.excite != "se"
@@ -60,9 +64,10 @@ def matmul_with(
         outputs, inputs = inputs, outputs
     is_double = context.sum_dtype == tl.float64
     # A dot would read a weight that is not transposed from one bank of shared memory.
-    is_spread = not transposed or (inputs > _LONG_SUM and not like)
-    if like:
-        rows, columns, depth = like.ROWS, like.COLUMNS, 16 if is_spread else 32
+    is_spread = not transposed or (inputs > _LONG_SUM and not tile)
+    if tile:
+        rows, columns = tile
+        depth = 16 if is_spread and rows > 1 else 32
         loads = 8 if rows == _FEWEST_ROWS else 4
     else:
         rows, columns, depth, loads = _largest_tile(inputs, outputs, transposed)
@@ -75,11 +80,13 @@ def matmul_with(
         elif is_spread and (weights > 1 or multiple == 1 or source.HAS_DERIVATIVE):
             # Each of these takes more registers.
             rows, columns = (rows, columns // 2) if inputs <= _SHORT_SUM else (rows // 2, columns)
+    if is_spread and multiple == 1 and rows > _FEWEST_ROWS:
+        loads //= 2  # Each element then has an address of its own.
     if source.IS_SPLIT:  # Its parts are what is loaded at once.
         depth, loads = min(next_power_of_2(max(inputs, 16)), (1 if is_double else 4) * depth), 1
     loads = 1 if is_double else min(loads, next_power_of_2(cdiv(inputs, depth)))
-    sizes, tile = (context.batch, groups, outputs, inputs), (rows, columns, depth, loads, is_spread)
-    return Matmul(*sizes, context.sum_dtype, transposed, multiple, *tile)
+    sizes = context.batch, groups, outputs, inputs, context.sum_dtype
+    return Matmul(*sizes, transposed, multiple, rows, columns, depth, loads, is_spread)
 
 
 def _largest_tile(inputs: int, outputs: int, transposed: bool) -> tuple[int, int, int, int]:

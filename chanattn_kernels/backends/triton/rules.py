@@ -28,12 +28,17 @@ class Rule(NamedTuple):
     processors: int
     programs: int  # As many as keep the GPU busy.
 
-    def splits(self, programs: int, steps: int) -> int:
+    def splits(self, programs: int, steps: int, extra_steps: int) -> int:
         """How many programs share one reduction of so many steps, where `programs` are too few.
 
         Readers add up the partial results a few at a time, hence the square root.
+        That costs them about `extra_steps`.
         """
-        return max(1, min(cdiv(self.programs, programs), steps // 2, 2 * math.isqrt(steps)))
+        if steps <= 2 * extra_steps:
+            return 1
+        # A short program is mostly set-up, which pays only on a processor that would be idle.
+        most = max(steps // 4, min(steps // 2, self.processors // programs))
+        return max(1, min(cdiv(self.programs, programs), most, 2 * math.isqrt(steps)))
 
 
 overridden = Override()

@@ -66,11 +66,11 @@ def forward_schedule(context: Context) -> list[Independent]:
     if op.excite:
         gate = channel_scale.gate_of(context).pointer if op.scale else result
         # Its first launches read only weights. The next add up a split z themselves.
+        # The last one scales.
         early, first, *rest = _EXCITATIONS[op.excite].forward(context, z, gate)
-        schedule += [[*early, squeeze], [*(combine if context.saves else []), *first], *rest]
-    else:
-        schedule += [[squeeze], combine]
-    return [*schedule, [channel_scale.forward(context)]] if op.gives_feature_map else schedule
+        return [*schedule, [*early, squeeze], [*(combine if context.saves else []), *first], *rest]
+    scale = channel_scale.forward(context) if op.gives_feature_map else None
+    return [*schedule, [squeeze], combine, [scale]]
 
 
 def backward_schedule(context: Context) -> list[Independent]:

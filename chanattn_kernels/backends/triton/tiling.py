@@ -20,7 +20,8 @@ _LARGEST_INT32_SPAN = 2**30  # Leaves room for the lanes of a tile that lie past
 _CHANNEL_WIDTHS = (4, 8, 16, 32, 64, 128, 256)
 _POSITION_WIDTHS = (1, 8, 16, 64, 256)
 _SET_UP_STEPS = 1.5  # What a program's start and its final reduction cost.
-_SPLIT_STEPS = 1  # What it costs the next stage to add up partial results.
+_ADDING_STEPS = 1  # What it costs the next stage to add up partial results,
+_LAUNCH_STEPS = 6  # or a launch, where there is no next stage.
 _TOLERATED_TIME = 1.05
 
 
@@ -91,21 +92,32 @@ def reduction(context: Context, vector: int, length: int, per_thread: int, least
     lanes = THREADS * per_thread
     along, widths = (channels, _CHANNEL_WIDTHS) if channels_last else (length, _POSITION_WIDTHS)
     fitting = next((width for width in widths if width >= along), widths[-1])
+    split_steps = _ADDING_STEPS if context.op.excite or context.op.norm else _LAUNCH_STEPS
     time = {}
     for width in widths:
         if min(least, fitting) <= width <= min(fitting, lanes):
             rows, columns = (width, lanes // width) if channels_last else (lanes // width, width)
             blocks, steps = cdiv(channels, rows), cdiv(length, columns)
-            splits = rule.splits(context.batch * blocks, steps)
-            # Fewer programs than the GPU can hold finish no sooner.
-            programs = max(context.batch * blocks * splits, rule.programs)
-            turns = cdiv(steps, splits) + _SET_UP_STEPS + _SPLIT_STEPS * (splits > 1)
+            splits = rule.splits(context.batch * blocks, steps, split_steps)
+            # Fewer than two programs on each processor finish no sooner.
+            programs = max(context.batch * blocks * splits, 2 * rule.processors)
+            turns = cdiv(steps, splits) + _SET_UP_STEPS + split_steps * (splits > 1)
             time[rows, columns, blocks, steps, splits] = programs * turns
     quick = [each for each in time if time[each] <= _TOLERATED_TIME * min(time.values())]
     rows, columns, blocks, steps, splits = quick[-1]
     return _tiling(context, context.call.plane, vector, rows, columns, blocks * splits)._replace(
         channel_blocks=blocks, channel_blocks_magic=magic_number(blocks), steps=steps, splits=splits
     )
+
+
+def channel_rows(context: Context, rows: int, vector: int) -> Tiling:
+    """Like a reduction's, with so many channels for each program."""
+    length = math.prod(context.call.plane)
+    columns = THREADS * max(vector, 2) * (4 if length > 64 else 2) // rows
+    blocks, steps = cdiv(context.channels, rows), cdiv(length, columns)
+    splits = min(cdiv(2 * context.rule.programs, context.batch * blocks), steps)
+    tiling = _tiling(context, context.call.plane, vector, rows, columns, blocks * splits)
+    return tiling._replace(steps=steps, splits=splits)
 
 
 def elementwise(

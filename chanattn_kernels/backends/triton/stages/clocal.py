@@ -117,7 +117,7 @@ def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
     filters = eca.filters_in(context, context.intermediate("filters", 3 * length), 3)
     programs = cdiv(length, _SHORT_SIDE.value)
     fold = Launch(clocal_fold, programs, filters_ptr=filters.pointer, weights=_weights(context))
-    return [[fold], [eca.apply_filters(context, filters, z, gate)]]
+    return [[fold], *eca.apply_filters(context, filters, z, gate)]
 
 
 def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> list[Independent]:

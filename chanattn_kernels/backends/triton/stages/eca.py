@@ -17,6 +17,8 @@ from ..context import Context
 from ..launcher import Buffer, Independent, Launch
 from ..products import dot
 from ..vectors import Vector, load_splits, load_vector
+from . import gate_and_scale
+from .gate_and_scale import Scale, scale_planes, tile_and_split
 from .grouped_matmul_shuffle import sum_rows
 
 _SHORT_FILTER = tl.constexpr(8)  # So many taps are loaded at once.
@@ -93,7 +95,7 @@ def _convolve(
     ROWS: tl.constexpr = min(SIGNALS, 2)
     total = tl.zeros((filters.ROWS, filters.COLUMNS), filters.SUM_DTYPE)
     if filters.IS_LONG:
-        DEPTH: tl.constexpr = 64 if filters.ROWS == 4 else 32  # What the registers hold.
+        DEPTH: tl.constexpr = 64 if filters.ROWS <= 4 else 32  # What the registers hold.
         lowest = first - (taps - 1 - padding if IS_BACKWARD else padding)
         end = tl.minimum(lowest + taps - 1 + filters.COLUMNS, filters.channels)
         for start in range(tl.maximum(lowest, 0), end, DEPTH):
@@ -151,20 +153,24 @@ def channel_filter(
     filters: Filters,
     bias_ptr: tl.tensor,
     gate_derivative_ptr: tl.tensor,
+    scale: Scale,
     GATE: tl.constexpr,
     HAS_BIAS: tl.constexpr,
     SAVES: tl.constexpr,
     first_program: tl.tensor,
 ) -> None:
-    tile = _tile(tl.program_id(0) - first_program, filters)
+    program, split = tile_and_split(tl.program_id(0) - first_program, scale)
+    tile = _tile(program, filters)
     sample, _, channel, mask = tile
     logit = _convolve(z, filters.pointer, tile, filters, filters.SIGNALS, False)
     if HAS_BIAS:
         logit += load_wide(bias_ptr, True)
     gate, derivative = activate(logit, GATE)
-    tl.store(gate_ptr + (sample * filters.channels + channel), gate, mask)
+    offset, mask = sample * filters.channels + channel, mask & (split == 0)
+    tl.store(gate_ptr + offset, gate, mask)
     if SAVES:
-        tl.store(gate_derivative_ptr + (sample * filters.channels + channel), derivative, mask)
+        tl.store(gate_derivative_ptr + offset, derivative, mask)
+    scale_planes(scale, split, gate, sample, 0, channel, filters.channels)
 
 
 @triton.jit
@@ -231,11 +237,18 @@ def filters_in(context: Context, buffer: Buffer | None, signals: int) -> Filters
     return filters
 
 
-def apply_filters(context: Context, filters: Filters, z: Vector, gate: Buffer) -> Launch:
+def apply_filters(context: Context, filters: Filters, z: Vector, gate: Buffer) -> list[Independent]:
+    """With the scale, if the op has one."""
+    terms = filters.SIGNALS * filters.taps * z.splits
+    scale, apart = gate_and_scale.plan(context, context.channels, terms)
+    if scale.tile:
+        filters = filters._replace(ROWS=scale.tile[0], COLUMNS=scale.tile[1])
     flags = {"GATE": context.op.gate, "HAS_BIAS": bool(context.input("bias"))}
-    return context.launch(
-        channel_filter, filters.tiles, gate_ptr=gate, z=z, filters=filters, **flags
-    )
+    arguments = {"gate_ptr": gate, "z": z, "filters": filters, "scale": scale}
+    return [
+        [context.launch(channel_filter, filters.tiles * scale.splits, **arguments, **flags)],
+        apart,
+    ]
 
 
 def input_gradient(
@@ -268,7 +281,7 @@ def filter_gradient(
 
 
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
-    return [[], [apply_filters(context, filters_in(context, Buffer("weight"), 1), z, gate)]]
+    return [[], *apply_filters(context, filters_in(context, Buffer("weight"), 1), z, gate)]
 
 
 def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> list[Independent]:

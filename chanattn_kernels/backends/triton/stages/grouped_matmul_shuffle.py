@@ -104,8 +104,8 @@ def gradient_of(
 ) -> Launch | None:
     """The gradient of a layer's weight, if it is wanted."""
     is_deep = context.batch > 16 and context.sum_dtype == tl.float32
-    tile = {"ROWS": 32, "COLUMNS": 32, "DEPTH": 32 if is_deep else 16, "LOADS": 1}
-    matmul = matmul_with(context, name, doutput)._replace(**tile)
+    matmul = matmul_with(context, name, doutput, tile=(32, 32))
+    matmul = matmul._replace(DEPTH=32 if is_deep else 16, LOADS=1)
     programs = matmul.groups * cdiv(matmul.outputs, 32) * cdiv(matmul.inputs, 32)
     dweight, arguments = context.gradient(name), {"doutput": doutput, "input_ptr": input}
     return dweight and Launch(

@@ -18,6 +18,8 @@ from ..context import Context
 from ..launcher import Buffer, Independent
 from ..products import Matmul, grouped_product, grouped_products, matmul_tile, matmul_with
 from ..vectors import Vector, load_vector
+from . import gate_and_scale
+from .gate_and_scale import Scale, scale_planes, tile_and_split
 from .grouped_matmul_shuffle import gradient_of
 
 
@@ -69,16 +71,19 @@ def gsamlp_output(
     w_ptr: tl.tensor,
     gate_derivative_ptr: tl.tensor,
     matmul: Matmul,
+    scale: Scale,
     IS_GATE: tl.constexpr,
     SAVES: tl.constexpr,
 ) -> None:
-    sample, group, output, mask = matmul_tile(tl.program_id(0), matmul)
+    tile, split = tile_and_split(tl.program_id(0), scale)
+    sample, group, output, mask = matmul_tile(tile, matmul)
     logit = grouped_product(blend, w_ptr, sample, group, output, matmul)
     gate, derivative = activate(logit, "sigmoid")
-    offset = (sample * matmul.groups + group) * matmul.outputs + output
+    offset, mask = (sample * matmul.groups + group) * matmul.outputs + output, mask & (split == 0)
     tl.store(result_ptr + offset, gate if IS_GATE else logit, mask)
     if SAVES and IS_GATE:
         tl.store(gate_derivative_ptr + offset, derivative, mask)
+    scale_planes(scale, split, gate, sample, group, output, matmul.outputs)
 
 
 @triton.jit
@@ -138,7 +143,9 @@ def _dropout(context: Context) -> Dropout:
 
 def forward(context: Context, z: Vector, result: Buffer) -> list[Independent]:
     blend = Vector(context.intermediate("shuffled_blend", context.batch * context.channels))
-    first, second = matmul_with(context, "theta", z, weights=2), matmul_with(context, "w", blend)
+    first = matmul_with(context, "theta", z, weights=2)
+    scale, apart = gate_and_scale.plan(context, first.outputs, first.inputs)
+    second = matmul_with(context, "w", blend, tile=scale.tile)
     to_blend = context.launch(
         gsamlp_blend,
         first.programs,
@@ -149,13 +156,14 @@ def forward(context: Context, z: Vector, result: Buffer) -> list[Independent]:
     )
     to_result = context.launch(
         gsamlp_output,
-        second.programs,
+        second.programs * scale.splits,
         result_ptr=result,
         blend=blend,
         matmul=second,
+        scale=scale,
         IS_GATE=context.op.scale,
     )
-    return [[], [to_blend], [to_result]]
+    return [[], [to_blend], [to_result], apart]
 
 
 def backward(context: Context, z: Buffer, dresult: Vector, dz: Buffer | None) -> list[Independent]:

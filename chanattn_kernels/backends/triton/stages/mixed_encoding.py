@@ -21,6 +21,8 @@ from ..context import Context
 from ..launcher import Buffer, Independent
 from ..products import Matmul, grouped_product, grouped_products, matmul_tile, matmul_with
 from ..vectors import Vector, load_vector
+from . import gate_and_scale
+from .gate_and_scale import Scale, scale_planes, tile_and_split
 from .grouped_matmul_shuffle import gradient_of, sum_rows
 
 _BLEND_BLOCK = 512
@@ -84,9 +86,11 @@ def mixed_encoding(
     v_ptr: tl.tensor,
     grouped: Matmul,
     dense: Matmul,
+    scale: Scale,
     SAVES: tl.constexpr,
 ) -> None:
-    sample, group, output, mask = matmul_tile(tl.program_id(0), grouped)
+    tile, split = tile_and_split(tl.program_id(0), scale)
+    sample, group, output, mask = matmul_tile(tile, grouped)
     channel = group * grouped.outputs + output
     u_logit = grouped_product(hidden, w3_ptr, sample, group * 0, channel, dense)
     v, v_rest = sigmoid_pair(grouped_product(z, theta_ptr, sample, group, output, grouped))
@@ -96,7 +100,7 @@ def mixed_encoding(
     else:
         u_weight, v_weight = _branch_weights(fusion, grouped.SUM_DTYPE)
         gate = u_weight * u + v_weight * v
-    offset = sample * dense.outputs + channel
+    offset, mask = sample * dense.outputs + channel, mask & (split == 0)
     tl.store(gate_ptr + offset, gate, mask)
     if SAVES:
         tl.store(u_derivative_ptr + offset, u_weight * (u * u_rest), mask)
@@ -104,6 +108,7 @@ def mixed_encoding(
         if fusion.MODE == "tensor" or fusion.MODE == "adaptive":
             tl.store(u_ptr + offset, u, mask)
             tl.store(v_ptr + offset, v, mask)
+    scale_planes(scale, split, gate, sample, group, output, grouped.outputs)
 
 
 @triton.jit
@@ -178,22 +183,26 @@ def _fusion(context: Context) -> Fusion:
 
 
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
-    reduce, grouped = (matmul_with(context, name, z, weights=2) for name in ("w1", "theta"))
+    width = context.channels // context.sizes["G"]
+    scale, apart = gate_and_scale.plan(context, width, width + context.sizes["R"])
+    reduce = matmul_with(context, "w1", z, weights=2)
+    grouped = matmul_with(context, "theta", z, weights=2, tile=scale.tile)
     hidden = context.intermediate("hidden", context.batch * context.sizes["R"])
     first = context.launch(
         mixed_encoding_hidden, reduce.programs, hidden_ptr=hidden, z=z, matmul=reduce
     )
     second = context.launch(
         mixed_encoding,
-        grouped.programs,
+        grouped.programs * scale.splits,
         gate_ptr=gate,
         z=z,
         hidden=Vector(hidden),
         fusion=_fusion(context),
         grouped=grouped,
-        dense=matmul_with(context, "w3", Vector(hidden), like=grouped),
+        dense=matmul_with(context, "w3", Vector(hidden), tile=grouped.tile),
+        scale=scale,
     )
-    return [[], [first], [second]]
+    return [[], [first], [second], apart]
 
 
 def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> list[Independent]:
@@ -244,7 +253,7 @@ def backward(context: Context, z: Buffer, dgate: Vector, dz: Buffer | None) -> l
         dw1_product=dw1_product,
         dw2_product=dw2_product,
         grouped=grouped,
-        dense=matmul_with(context, "w1", dw1_product, transposed=True, like=grouped),
+        dense=matmul_with(context, "w1", dw1_product, transposed=True, tile=grouped.tile),
     )
     dw1, dw2 = (
         gradient_of(context, "w1", dw1_product, z),

@@ -9,6 +9,8 @@ from ..context import Context
 from ..launcher import Buffer, Independent, Launch
 from ..products import Matmul, grouped_product, matmul_tile, matmul_with
 from ..vectors import Vector
+from . import gate_and_scale
+from .gate_and_scale import Scale, scale_planes, tile_and_split
 from .grouped_matmul_shuffle import gradient_of, input_gradient, sum_rows
 
 
@@ -20,23 +22,26 @@ def squeeze_excite_layer(
     bias_ptr: tl.tensor,
     saved_ptr: tl.tensor,
     matmul: Matmul,
+    scale: Scale,
     ACTIVATION: tl.constexpr,
     HAS_BIAS: tl.constexpr,
     SAVES_LOGIT: tl.constexpr,
     SAVES_DERIVATIVE: tl.constexpr,
     first_program: tl.tensor,
 ) -> None:
-    sample, group, output, mask = matmul_tile(tl.program_id(0) - first_program, matmul)
+    tile, split = tile_and_split(tl.program_id(0) - first_program, scale)
+    sample, group, output, mask = matmul_tile(tile, matmul)
     logit = grouped_product(source, weight_ptr, sample, group, output, matmul)
     if HAS_BIAS:
         logit += load_wide(bias_ptr + output, output < matmul.outputs)
     value, derivative = activate(logit, ACTIVATION)
-    offset = sample * matmul.outputs + output
+    offset, mask = sample * matmul.outputs + output, mask & (split == 0)
     tl.store(result_ptr + offset, value, mask)
     if SAVES_LOGIT:
         tl.store(saved_ptr + offset, logit, mask)
     elif SAVES_DERIVATIVE:
         tl.store(saved_ptr + offset, derivative, mask)
+    scale_planes(scale, split, value, sample, group, output, matmul.outputs)
 
 
 @triton.jit
@@ -58,17 +63,21 @@ def squeeze_excite_hidden_backward(
 
 
 def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
+    epilogue, apart = gate_and_scale.plan(context, context.channels, context.sizes["R"])
+
     def layer(number: int, source: Vector, result: Buffer, activation: str, saved: str) -> Launch:
-        matmul, bias = matmul_with(context, f"w{number}", source), context.input(f"b{number}")
+        scale, bias = epilogue if number == 2 else Scale(), context.input(f"b{number}")
+        matmul = matmul_with(context, f"w{number}", source, tile=scale.tile)
         return context.launch(
             squeeze_excite_layer,
-            matmul.programs,
+            matmul.programs * scale.splits,
             result_ptr=result,
             source=source,
             weight_ptr=Buffer(f"w{number}"),
             bias_ptr=bias,
             saved_ptr=context.saved(saved),
             matmul=matmul,
+            scale=scale,
             ACTIVATION=activation,
             HAS_BIAS=bool(bias),
             SAVES_LOGIT=context.saves and number == 1,
@@ -80,6 +89,7 @@ def forward(context: Context, z: Vector, gate: Buffer) -> list[Independent]:
         [],
         [layer(1, z, hidden, context.op.act, "hidden_logit")],
         [layer(2, Vector(hidden), gate, context.op.gate, "gate_derivative")],
+        apart,
     ]
 
 
