@@ -61,19 +61,16 @@ def scale_planes(
     """`gate` is a row, for these members of a group of `width` channels."""
     if scale.EXISTS:
         width = round_down(width, scale.tiling.VECTOR if scale.tiling.CHANNELS_LAST else 1)
-        channel, mask = (
-            (group * width + member.trans()).to(scale.tiling.INDEX_DTYPE),
-            member.trans() < width,
-        )
+        channel = (group * width + member.trans()).to(scale.tiling.INDEX_DTYPE)
+        mask = member.trans() < width
         block = feature_map.ChannelBlock(sample, split, channel, mask, channel, channel)
         norm, gate = neighbours.norm_at(scale.x, channel, mask), gate.trans()
         if scale.HAS_BRANCH_SCALE:
             gate *= load_wide(scale.branch_scale + sample, True)
         for step in range(split, scale.tiling.steps, scale.tiling.splits):
             tile = feature_map.reduction_tile(block, step, scale.tiling)
-            a = neighbours.prologue(
-                scale.x, norm, feature_map.load(scale.x.pointer, tile, scale.tiling)
-            )
+            raw = feature_map.load(scale.x.pointer, tile, scale.tiling)
+            a = neighbours.prologue(scale.x, norm, raw)
             neighbours.store_result(scale.result, a.value * gate, scale.tail, tile, scale.tiling)
 
 
