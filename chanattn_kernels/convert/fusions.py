@@ -27,17 +27,6 @@ _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
 _WIDENED_BY_AUTOCAST = ("sum", "avg_pool3d", "adaptive_avg_pool3d")
 
 
-def is_small_inference(args: tuple[Any, ...]) -> bool:
-    """There, only a block repays the guards of the layers that are fused with it."""
-    return (
-        not torch.is_grad_enabled()
-        and bool(args)
-        and torch_private.is_real(args[0])
-        and args[0].is_cpu
-        and args[0].numel() < FEWEST_ELEMENTS_FOR_A_NORM["inference"]
-    )
-
-
 class _Checked:
     """Remembers for which shapes a block's steps are what they were taken for."""
 

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from .. import checks, module_private, recomputation, torch_private
-from . import fusions
 from .analysis import analyse
 from .program import Program, write_program
 
@@ -88,9 +87,10 @@ def blank_block(stock: type, _fingerprint: str = "") -> nn.Module:
 
 def _choose(module: nn.Module, stock: type, args: Any, kwargs: Any) -> Any:
     """The function to run in place of the stock forward, or None."""
-    run, state = None, module.__dict__
-    programs = state.get(_STATE) or state.setdefault(_STATE, Programs())
-    if (programs.blocks or not fusions.is_small_inference(args)) and _may_fuse(module, args):
+    run = None
+    if _may_fuse(module, args):
+        state = module.__dict__
+        programs = state.get(_STATE) or state.setdefault(_STATE, Programs())
         program = programs.find(module, stock, args, kwargs)
         run = program and program.run
     if torch_private.may_be_checkpointed():

@@ -292,18 +292,3 @@ def test_a_lone_norm_is_fused_only_where_that_pays(monkeypatch):
     model = Conv2dNormActivation(C, C, 1)
     assert "131,072 elements in training" in str(ck.accelerate(model))
     assert [kernel_calls(model(torch.randn(n, C, 64, 64))) for n in (1, 2)] == [0, 1]
-
-
-@pytest.mark.parametrize(("batch", "fuses_the_norm"), [(1, False), (8, True)])
-def test_small_inference_fuses_the_block_alone(monkeypatch, batch, fuses_the_norm):
-    monkeypatch.undo()
-    stock = nn.Sequential(Conv2dNormActivation(C, C, 1), SqueezeExcitation(C, 4)).eval()
-    ck.accelerate(fast := copy.deepcopy(stock))
-    x = torch.randn(batch, C, 64, 64)
-    with torch.no_grad():
-        torch.testing.assert_close(fast(x), stock(x))
-        with torch.profiler.profile() as run:
-            fast(x)
-    names = {event.name for event in run.events()}
-    assert "aten::sigmoid" not in names
-    assert ("aten::batch_norm" not in names) == fuses_the_norm
